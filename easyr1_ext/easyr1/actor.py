@@ -1,0 +1,36 @@
+"""EasyR1's actor and reference policy, with latent replay."""
+
+from typing import Any
+
+import torch
+
+from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.replay import log_prob_gap, replay
+from hyrea_plugins.spec import find_spec
+
+from .rollout import CARRIER, LATENTS, LOG_PROBS
+
+
+def actor_class(stock: Any) -> type:
+    class HyReaActor(stock):
+        def _forward_micro_batch(self, micro_batch: dict[str, Any], temperature: float) -> torch.Tensor:
+            if find_spec(self.actor_module.config) is None:
+                return super()._forward_micro_batch(micro_batch, temperature)
+            if CARRIER not in micro_batch:
+                raise HyReaError("A batch reached the actor without its latent vectors.")
+            micro_batch = dict(micro_batch)
+            latents = [row[LATENTS] for row in micro_batch.pop(CARRIER)]
+            with replay(self.actor_module, micro_batch["input_ids"], latents):
+                return super()._forward_micro_batch(micro_batch, temperature)
+
+        def update_policy(self, data: Any) -> dict[str, Any]:
+            spec = find_spec(self.actor_module.config)
+            if spec is None:
+                return super().update_policy(data)
+            # Only here, and on a copy: elsewhere EasyR1 takes the mask's sum for the response's length.
+            batch = data.batch.clone(recurse=False)
+            batch["response_mask"] = batch["response_mask"] * spec.is_sampled(batch["responses"])
+            gap = log_prob_gap(batch[LOG_PROBS], batch["old_log_probs"], batch["response_mask"])
+            return {**super().update_policy(type(data)(batch, data.non_tensor_batch, data.meta_info)), **gap}
+
+    return HyReaActor

@@ -1,0 +1,21 @@
+"""Where results that can be computed again are kept."""
+
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+
+def cached_file(name: str, write: Callable[[Path], object]) -> Path:
+    """The cache's file of that name. If it is missing, `write` makes it; nobody ever sees half of one."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hyrea"
+    path = Path(os.environ.get("HYREA_CACHE") or default).absolute() / name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"draft-{uuid.uuid4().hex}{path.suffix}")
+        try:
+            write(draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return path

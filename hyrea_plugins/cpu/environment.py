@@ -1,0 +1,41 @@
+"""The environment of a CPU run: loopback only, no telemetry, nothing compiled."""
+
+import os
+
+_DEFAULTS = {
+    # Loopback. Without clusters enabled, Ray takes 127.0.0.1 for the node's address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOOPBACK_IP": "127.0.0.1",
+    # Telemetry.
+    "DO_NOT_TRACK": "1",
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_enable_metrics_collection": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    # A few cores must start a dozen processes that each import torch.
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_niceness": "0",
+    "RAY_worker_register_timeout_seconds": "300",
+    # Devices and kernels.
+    "CUDA_VISIBLE_DEVICES": "",
+    "DS_ACCELERATOR": "cpu",
+    "TORCHDYNAMO_DISABLE": "1",
+    "VERL_ENGINE_DEVICE": "cuda",  # verl's FSDP engine, which is registered for no other device, runs on any
+    "VERL_USE_EXTERNAL_MODULES": "hyrea_plugins.cpu.verl_platform",
+    "VLLM_USE_V2_MODEL_RUNNER": "0",  # V2 runs only in Triton's slow interpreter
+}
+
+
+def prepare() -> None:
+    for name, value in _DEFAULTS.items():
+        os.environ.setdefault(name, value)
+
+
+def ranks() -> int:
+    """How many processes stand in for a GRPO recipe's GPUs."""
+    return int(os.environ.get("HYREA_CPU_RANKS", "1"))

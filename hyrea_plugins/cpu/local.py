@@ -1,0 +1,51 @@
+"""Keeps Ray and torch.distributed on this machine."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from .environment import ranks
+
+
+def init(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def local_init(*args: Any, **kwargs: Any) -> Any:
+        # The trainers reserve CPUs for actors that mostly sleep, and would wait forever for them on a small machine.
+        resources = {"num_cpus": 16 * ranks(), "num_gpus": ranks(), "object_store_memory": 1 << 30}
+        # Ray wants a name for each GPU, and CUDA finds no device under these.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(str(-1 - rank) for rank in range(ranks()))
+        return stock(**{**kwargs, **resources, "address": "local", "include_dashboard": False})
+
+    return local_init
+
+
+def no_cloud(_: Any) -> Callable[[], str]:
+    return lambda: "unknown"
+
+
+def init_process_group(stock: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(stock)
+    def with_gloo(backend: Any = None, init_method: str | None = None, **kwargs: Any) -> None:
+        import torch.distributed as dist
+
+        kwargs.pop("device_id", None)
+        if kwargs.get("store") is None:
+            for name in ("rank", "world_size"):
+                if kwargs.get(name, -1) < 0:
+                    kwargs[name] = int(os.environ[name.upper()])
+            if kwargs["world_size"] == 1:
+                kwargs["store"] = dist.HashStore()
+            else:
+                port = (
+                    init_method.rpartition(":")[2]
+                    if init_method and "tcp:" in init_method
+                    else os.environ["MASTER_PORT"]
+                )
+                # The ranks share a parent, whose id keeps this run apart from a killed one that had the same port.
+                name = f"hyrea-store-{os.getppid()}-{port}"
+                kwargs["store"] = dist.FileStore(os.path.join(tempfile.gettempdir(), name), kwargs["world_size"])
+        stock("gloo", **kwargs)
+
+    return with_gloo

@@ -1,0 +1,85 @@
+"""The demo's training commands: the shipped recipes, with overrides for a tiny model. Paths are in the demo's folder."""
+
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+RECIPES = Path(str(files("hyrea_plugins.recipes")))
+SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2000, 8
+LOG_EVERY = 10
+MAX_TOKENS = 96
+
+
+def _overrides(settings: dict[str, object]) -> list[str]:
+    return [f"{name}={value}" for name, value in settings.items()]
+
+
+def _llamafactory(model: str, output: str, updates: int, seed: int, options: dict[str, object]) -> list[str]:
+    settings = {
+        "model_name_or_path": model,
+        "output_dir": output,
+        "dataset_dir": ".",
+        "dataset": "problems",
+        "default_system": "null",
+        "preprocessing_num_workers": "null",
+        "seed": seed,
+        "max_steps": updates,
+        "per_device_train_batch_size": 32,
+        "learning_rate": 3e-3,
+        "adam_beta2": 0.98,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": 50,
+        "disable_gradient_checkpointing": True,
+        "logging_steps": LOG_EVERY,
+        "disable_tqdm": True,
+        "save_steps": updates + 1,
+        **{f"hyrea.{name}": value for name, value in options.items()},
+    }
+    return [sys.executable, "-m", "llamafactory.cli", "train", str(RECIPES / "hyrea_sft.yaml"), *_overrides(settings)]
+
+
+def sft(seed: int) -> list[str]:
+    return _llamafactory("random", "sft", SFT_UPDATES, seed, {"max_replaced_steps": 0})
+
+
+def cold_start(seed: int, output: str = "cold_start") -> list[str]:
+    """Four of the five steps go latent. Each has a span of its own, since each result is needed for the next."""
+    options: dict[str, object] = {
+        "max_replaced_steps": 4,
+        "max_replaced_share": 0.8,
+        "merge_adjacent": False,
+        "data_growth": 0.3,
+        "switch_weight": 1,
+        "readout_weight": 4,
+    }
+    return _llamafactory("sft", output, COLD_START_UPDATES, seed, options)
+
+
+def grpo(seed: int) -> list[str]:
+    settings = {
+        "actor_rollout_ref.model.path": "cold_start",
+        "actor_rollout_ref.model.use_remove_padding": False,
+        "actor_rollout_ref.actor.ppo_mini_batch_size": 16,
+        "actor_rollout_ref.actor.optim.lr": 1e-5,
+        "actor_rollout_ref.actor.checkpoint.save_contents": "[hf_model]",
+        "actor_rollout_ref.rollout.seed": seed,
+        "data.train_files": "train.jsonl",
+        "data.train_batch_size": 16,
+        "data.max_prompt_length": 64,
+        "data.max_response_length": MAX_TOKENS,
+        "data.train_max_samples": 1024,
+        "hyrea.validation_rows": 64,
+        "trainer.total_training_steps": GRPO_STEPS,
+        "trainer.val_before_train": False,
+        "trainer.default_local_dir": "grpo",
+        "hydra.run.dir": "logs/hydra",
+    }
+    recipe = ["--config-dir", str(RECIPES), "--config-name", "hyrea_grpo_verl"]
+    return [sys.executable, "-m", "verl.trainer.main_ppo", *recipe, *_overrides(settings)]
+
+
+GRPO_MODEL = f"grpo/global_step_{GRPO_STEPS}/actor/huggingface"
+
+
+def evaluate(*models: str) -> list[str]:
+    return [sys.executable, "-m", "hyrea_plugins.demo.results", *models]

@@ -1,0 +1,109 @@
+"""`hyrea demo`: every stage of HyRea, through the real frameworks, on this machine's CPU."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ..errors import HyReaError
+from ..evaluation.table import format_table, summarise
+from . import commands, results
+from .processes import supervised
+from .task import make_problems
+
+TRAIN_PROBLEMS, TEST_PROBLEMS = 20_000, 500
+MODELS = {"SFT": "sft", "HyRea w/o RL (readout)": "cold_start", "HyRea (readout)": commands.GRPO_MODEL}
+
+
+def run_demo(folder: Path, seed: int) -> None:
+    if missing := [name for name in ("llamafactory", "verl", "vllm") if find_spec(name) is None]:
+        raise HyReaError(
+            f"The demo needs {', '.join(missing)}. Install the `sft` and `verl` extras, or use `make demo`."
+        )
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise HyReaError(f"{folder} is not an empty folder. Name a new one, so that nothing is overwritten.")
+    print(f"Models, responses and logs go to {folder}", flush=True)
+    prepare(folder, seed)
+    logs = commands.SFT_UPDATES // commands.LOG_EVERY, commands.COLD_START_UPDATES // commands.LOG_EVERY
+    run_stage("1/4 SFT (LLaMA-Factory)", "sft", commands.sft(seed), folder, r"\{'loss'", logs[0])
+    run_stage("2/4 Cold start (LLaMA-Factory)", "cold_start", commands.cold_start(seed), folder, r"\{'loss'", logs[1])
+    run_stage("3/4 GRPO (verl, vLLM)", "grpo", commands.grpo(seed), folder, r" step:\d+ - ", commands.GRPO_STEPS)
+    run_stage("4/4 Evaluation (vLLM)", "eval", commands.evaluate(*MODELS.values()), folder, "Evaluated ", len(MODELS))
+    print(report(folder))
+
+
+def prepare(folder: Path, seed: int) -> None:
+    from transformers.utils.logging import disable_progress_bar
+
+    from .model import make_model, make_tokenizer
+
+    disable_progress_bar()
+    (folder / "logs").mkdir(parents=True)
+    problems = make_problems(TEST_PROBLEMS + TRAIN_PROBLEMS, seed)
+    test, train = problems[:TEST_PROBLEMS], problems[TEST_PROBLEMS:]
+    for name, rows in (("test", test), ("train", train)):
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    dataset = {"file_name": "train.jsonl", "columns": {"prompt": "problem", "response": "solution"}}
+    (folder / "dataset_info.json").write_text(json.dumps({"problems": dataset}))
+    tokenizer = make_tokenizer(f"{row['problem']}\n{row['solution']}" for row in train[:500])
+    tokenizer.save_pretrained(folder / "random")
+    make_model(tokenizer, seed).save_pretrained(folder / "random")
+
+
+def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark: str, marks: int) -> None:
+    """The stage is done when its log matches `mark` that many times."""
+    log = folder / "logs" / f"{name}.log"
+    layout = "{desc:<31}{percentage:3.0f}% |{bar:20}| {elapsed}"
+    with (
+        tempfile.TemporaryDirectory(prefix="hyrea-") as scratch,
+        tqdm(desc=title, total=marks, bar_format=layout, file=sys.stdout) as bar,
+        supervised(command, log, folder, offline_environment(scratch)) as process,
+    ):
+        status = None
+        while status is None:
+            time.sleep(1)
+            status = process.poll()
+            seen, bar.n = bar.n, min(marks, len(re.findall(mark.encode(), log.read_bytes())))
+            if sys.stdout.isatty() or 10 * seen // marks < 10 * bar.n // marks:
+                bar.refresh()
+    if status:
+        tail = "\n".join(log.read_text(errors="replace").splitlines()[-25:])
+        raise HyReaError(f"The stage {title} failed. Its log, {log}, ends:\n{tail}")
+
+
+def offline_environment(scratch: str) -> dict[str, str]:
+    """For a CPU run that downloads nothing, and keeps its caches and sockets in `scratch`."""
+    folders = ("HF_HOME", "HYREA_CACHE", "RAY_TMPDIR", "TMPDIR", "VLLM_CACHE_ROOT")
+    environment = {
+        **os.environ,
+        **dict.fromkeys(folders, scratch),
+        "CUDA_VISIBLE_DEVICES": "",
+        "HF_HUB_OFFLINE": "1",
+        "HYREA_CPU_RANKS": "1",
+        "HYREA_DEVICE": "cpu",
+        "OMP_NUM_THREADS": str(min(4, len(os.sched_getaffinity(0)))),  # more only slows a model this small
+        "PYTHONUNBUFFERED": "1",
+        "RAY_DEDUP_LOGS": "0",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    }
+    environment.pop("FORCE_TORCHRUN", None)
+    return environment
+
+
+def report(folder: Path) -> str:
+    methods = {name: results.read(folder, model) for name, model in MODELS.items()}
+    sft, _, hyrea = methods.values()
+    saving = 1 - summarise(hyrea).tokens / summarise(sft).tokens
+    return (
+        f"\nOn {len(hyrea)} held-out problems, with greedy decoding:\n\n{format_table(methods)}\n\n"
+        f"HyRea uses {saving:.0%} fewer tokens than SFT. Both HyRea rows use the readout loss, which the paper does not."
+        f"\nSpans with no text between them count as one switch.\n\nQuestion: {hyrea[0].question}\n"
+        f"HyRea:    {hyrea[0].response}"
+    )

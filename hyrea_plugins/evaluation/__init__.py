@@ -1,0 +1,1 @@
+"""Measures a model as the paper's tables do."""

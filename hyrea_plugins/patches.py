@@ -1,0 +1,141 @@
+"""Every symbol of another project that we wrap, and why. `cpu/patches.py` adds the rows for HYREA_DEVICE=cpu.
+
+This is read at the start of every interpreter, so it imports nothing.
+"""
+
+
+class Patch:
+    """Once `module` has been imported, its dotted `symbol` is replaced by `wrapper(symbol)`."""
+
+    def __init__(self, project: str, target: str, wrapper: str, reason: str) -> None:
+        self.project = project
+        self.module, _, self.symbol = target.partition(":")
+        self.wrapper = wrapper
+        self.reason = reason
+
+    def __repr__(self) -> str:
+        return f"{self.module}:{self.symbol}"
+
+
+PATCHES = [
+    Patch(
+        "transformers",
+        "transformers.generation.utils:GenerationMixin.generate",
+        "hyrea_plugins.generation:hybrid_generate",
+        "Stock decoding would feed <latent>'s static embedding.",
+    ),
+    Patch(
+        "transformers",
+        "transformers.configuration_utils:PretrainedConfig.to_json_string",
+        "hyrea_plugins.checkpoint:portable_config",
+        "transformers 4.57 silently misreads the RoPE settings that transformers 5 saves.",
+    ),
+    Patch(
+        "transformers",
+        "transformers.tokenization_utils_base:PreTrainedTokenizerBase.save_pretrained",
+        "hyrea_plugins.checkpoint:portable_tokenizer",
+        "transformers 4.57 cannot load the tokenizer settings that transformers 5 saves.",
+    ),
+    Patch(
+        "math-verify",
+        "hyrea_plugins.reward.verdict:PSParser.AtomContext",
+        "hyrea_plugins.reward.verdict:atom_context",
+        "With antlr 4.9, which omegaconf requires, the LaTeX parser lacks a method and fails on every percentage.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.train.tuner:_training_function",
+        "llamafactory_ext.stage:training_function",
+        "Adds `stage: hyrea` and the `hyrea:` options.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.data.loader:_get_dataset_processor",
+        "llamafactory_ext.stage:dataset_processor",
+        "Rows need their steps, and must not be cut at cutoff_len.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.train.sft.workflow:CustomSeq2SeqTrainer",
+        "llamafactory_ext.stage:trainer_class",
+        "Brings the curriculum, the forward in rounds and the weighted loss.",
+    ),
+    Patch(
+        "vllm",
+        "vllm.config:VllmConfig.__post_init__",
+        "hyrea_plugins.vllm_plugin.checks:config_post_init",
+        "Refuses what cannot be exact, and keeps compiled graphs apart from stock ones.",
+    ),
+    Patch(
+        "vllm",
+        "vllm.v1.core.sched.scheduler:Scheduler.__init__",
+        "hyrea_plugins.vllm_plugin.scheduler:scheduler_init",
+        "A <latent> must be the first token of its chunk.",
+    ),
+    *(
+        Patch(
+            project,
+            f"{module}:WorkerWrapperBase.init_device",
+            "hyrea_plugins.vllm_plugin.runners:init_device",
+            "Gives the model runner hidden-state feedback.",
+        )
+        for project, module in (("old vllm", "vllm.worker.worker_base"), ("new vllm", "vllm.v1.worker.worker_base"))
+    ),
+    *(
+        Patch(
+            project,
+            f"vllm.v1.engine.{target}.process_inputs",
+            "hyrea_plugins.vllm_plugin.checks:process_inputs",
+            "A prompt that starts with <latent> would be fed another request's hidden state.",
+        )
+        for project, target in (("old vllm", "processor:Processor"), ("new vllm", "input_processor:InputProcessor"))
+    ),
+    Patch(
+        "easyr1",
+        "verl.trainer.config:PPOConfig",
+        "easyr1_ext.easyr1.config:ppo_config",
+        "Adds the `hyrea:` options, and refuses what cannot work before Ray starts.",
+    ),
+    Patch(
+        "easyr1",
+        "verl.trainer.data_loader:create_dataloader",
+        "easyr1_ext.easyr1.data:create_dataloader",
+        "Holds validation rows out, and leaves out rows that cannot be graded.",
+    ),
+    Patch(
+        "easyr1",
+        "verl.workers.rollout.vllm_rollout_spmd:vLLMRollout",
+        "easyr1_ext.easyr1.rollout:rollout_class",
+        "Returns each response's latent vectors.",
+    ),
+    Patch(
+        "easyr1",
+        "verl.workers.actor.dp_actor:DataParallelPPOActor",
+        "easyr1_ext.easyr1.actor:actor_class",
+        "Replays the latents, and takes forced tokens out of the loss.",
+    ),
+    Patch(
+        "easyr1",
+        "verl.workers.reward.function:AutoRewardManager",
+        "easyr1_ext.easyr1.reward:reward_manager_class",
+        "Reward functions get text, and spans must be counted in tokens.",
+    ),
+    Patch(
+        "verl",
+        "verl.utils.config:validate_config",
+        "easyr1_ext.upstream.config:validate_config",
+        "Refuses what cannot work before Ray starts.",
+    ),
+    Patch(
+        "verl",
+        "verl.trainer.ppo.v1.trainer_base:PPOTrainer._init_dataloader",
+        "easyr1_ext.upstream.trainer:init_dataloader",
+        "Holds validation rows out, and leaves out rows that cannot be graded.",
+    ),
+    Patch(
+        "verl",
+        "verl.trainer.ppo.v1.trainer_base:PPOTrainer._compute_old_log_prob",
+        "easyr1_ext.upstream.trainer:compute_old_log_prob",
+        "verl trains on after a rollout has failed, and logs neither reward parts nor the log-probability gap.",
+    ),
+]

@@ -1,0 +1,1 @@
+"""Answer extraction, grading and the GRPO score."""

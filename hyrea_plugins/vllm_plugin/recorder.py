@@ -1,0 +1,94 @@
+"""Hands each response's latent vectors back to a trainer.
+
+The trainer calls the worker method `START` once, tags each request with `tag`, and when one has finished passes the
+result of the worker method `TAKE` to `unpack`. An engine that never got `START` ignores tags, so a server's clients
+cannot make it hold anything.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..errors import HyReaError
+
+START, TAKE = "hyrea_start_recording", "hyrea_take_latents"
+_TAG = "hyrea_recording"
+_PENDING_ROWS = 8192  # how many hidden states wait on the device before the latents among them are picked out
+
+Recording = tuple[list[int], bytes]  # the latents' positions, and their vectors in the model's dtype
+
+
+def tag(name: str) -> dict[str, str]:
+    """`extra_args` for the sampling parameters of one request with n = 1."""
+    return {_TAG: name}
+
+
+def unpack(
+    recording: Recording, prompt_length: int, response: Sequence[int], latent_id: int, model_config: Any
+) -> torch.Tensor:
+    """The input of each `<latent>` in the response, [latents, hidden]."""
+    positions, data = recording
+    row_of = {position - prompt_length: row for row, position in enumerate(positions)}
+    wanted = [index for index, token in enumerate(response) if token == latent_id]
+    if missing := [index for index in wanted if index not in row_of]:
+        raise HyReaError(f"vLLM recorded no vector for the <latent> tokens at {missing} of a response.")
+    if not wanted:
+        return torch.zeros(0, model_config.get_hidden_size(), dtype=model_config.dtype)
+    vectors = torch.frombuffer(bytearray(data), dtype=model_config.dtype).view(len(positions), -1)
+    return vectors[[row_of[index] for index in wanted]]
+
+
+class Recorder:
+    """The worker's side. Looking at a step's tokens would stall the device, so steps are looked at in bulk."""
+
+    def __init__(self, latent_id: int) -> None:
+        self._latent_id = latent_id
+        self._started = False
+        self._name_of: dict[str, str] = {}
+        self._latents: dict[str, dict[int, bytes]] = {}
+        self._pending: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
+        self._pending_names: list[str | None] = []
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._latents)
+
+    def start(self) -> None:
+        self._started = True
+
+    def track(self, scheduler_output: Any) -> None:
+        if not self._started:
+            return
+        for request_id in scheduler_output.finished_req_ids:
+            self._name_of.pop(request_id, None)
+        for request in scheduler_output.scheduled_new_reqs:
+            if name := (request.sampling_params.extra_args or {}).get(_TAG):
+                self._name_of[request.req_id] = name
+                self._latents.setdefault(name, {})
+
+    def add(self, request_ids: list[str], hidden: torch.Tensor, positions: torch.Tensor, sampled: torch.Tensor) -> None:
+        """One row per request. The engine reuses these buffers, hence the copies."""
+        self._pending.append((hidden.clone(), positions.clone(), sampled.clone()))
+        self._pending_names += map(self._name_of.get, request_ids)
+        if len(self._pending_names) >= _PENDING_ROWS:
+            self._flush()
+
+    def take(self, names: list[str]) -> list[Recording]:
+        """Returns and forgets finished requests' latents, while others may still be running."""
+        self._flush()
+        taken = [self._latents.pop(name, {}) for name in names]
+        return [(list(latents), b"".join(latents.values())) for latents in taken]
+
+    @torch.inference_mode()
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        hidden, positions, sampled = map(torch.cat, zip(*self._pending, strict=True))
+        rows = (sampled == self._latent_id).nonzero()[:, 0]
+        vectors = hidden[rows].cpu().view(torch.uint8).numpy()
+        for row, position, vector in zip(rows.tolist(), positions[rows].tolist(), vectors, strict=True):
+            name = self._pending_names[row]
+            if name in self._latents:
+                self._latents[name][position + 1] = vector.tobytes()
+        self._pending, self._pending_names = [], []

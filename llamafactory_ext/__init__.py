@@ -1,0 +1,1 @@
+"""The cold start as a LLaMA-Factory stage: `stage: hyrea`, with options under `hyrea:`."""

@@ -1,0 +1,94 @@
+"""Tokenises each row once, as stock SFT does, and notes which token ranges are steps that may go latent."""
+
+import copy
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+from llamafactory.data.processor import SupervisedDatasetProcessor
+
+from hyrea_plugins.curriculum import Range
+from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.reward.answers import box_final_answer, last_box
+from hyrea_plugins.spec import has_marker
+from hyrea_plugins.steps import THINK_TAGS, split_steps, token_bounds
+
+
+class _LeftOut(Exception):
+    """Its text completes "rows that ..."."""
+
+
+@dataclass
+class StepProcessor(SupervisedDatasetProcessor):
+    """The output does not depend on the stage or on any `hyrea:` option."""
+
+    template: Any
+    tokenizer: Any
+    processor: Any
+    data_args: Any
+    version: int = 1  # `datasets` caches by these fields, not by the code: raise it when the output changes
+
+    def preprocess_dataset(self, examples: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        """A row that cannot be used keeps its place, with the cause in `left_out`, for the trainer to count."""
+        uncut = copy.copy(self.data_args)
+        uncut.cutoff_len = sys.maxsize
+        stock = replace(self, data_args=uncut)
+        columns = defaultdict(list)
+        for values in zip(*examples.values(), strict=True):
+            example = dict(zip(examples, values, strict=True))
+            try:
+                row = {**self._encode(stock, example), "left_out": ""}
+            except _LeftOut as cause:
+                question = str(example["_prompt"][-1]["content"]) if example["_prompt"] else ""
+                # Not empty lists, from which Arrow could not infer the columns' types.
+                row = {"input_ids": [0], "labels": [0], "steps": [(0, 0)], "solution_tokens": 0}
+                row["left_out"] = f"{cause}\n{question[:60]}"
+            for name, value in row.items():
+                columns[name].append(value)
+        return columns
+
+    def _encode(self, stock: "StepProcessor", example: dict[str, Any]) -> dict[str, Any]:
+        prompt, response, system = example["_prompt"], example["_response"], example["_system"]
+        if len(prompt) % 2 != 1 or len(response) != 1:
+            raise _LeftOut("do not end in a question and one text answer")
+        if example["_images"] or example["_videos"] or example["_audios"]:
+            raise _LeftOut("are not text only")
+        texts = [message["content"] for message in (*prompt, *response)]
+        if not all(isinstance(text, str) and text.strip() for text in texts):
+            raise _LeftOut("have an empty question or answer")
+        if any(map(has_marker, [*texts, system or ""])):
+            raise _LeftOut("contain a marker's text")
+
+        solution = box_final_answer(texts[-1])
+        answer = [{**response[0], "content": solution}]
+        input_ids, labels = stock._encode_data_example(prompt, answer, system, example["_tools"], [], [], [])
+        if len(input_ids) > self.data_args.cutoff_len:
+            raise _LeftOut(f"are longer than cutoff_len ({self.data_args.cutoff_len})")
+        steps, solution_tokens = self._locate_steps(solution, input_ids)
+        return {"input_ids": input_ids, "labels": labels, "steps": steps, "solution_tokens": solution_tokens}
+
+    def _locate_steps(self, solution: str, input_ids: list[int]) -> tuple[list[Range], int]:
+        slots = self.template.format_assistant.apply(content=solution)
+        text = next((slot for slot in slots if isinstance(slot, str) and solution in slot), "")
+        encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+        ids = encoded["input_ids"]
+        starts = range(len(input_ids) - len(ids), 0, -1)
+        start = next((at for at in starts if ids and input_ids[at : at + len(ids)] == ids), None)
+        if start is None:
+            raise HyReaError(
+                f"This `template` rewrites the answer {solution[:60]!r}, so its steps cannot be found. For traces in "
+                "<think> tags, set `enable_thinking: true`."
+            )
+
+        steps = split_steps(solution)
+        bounds = token_bounds(steps, [first for first, _ in encoded["offset_mapping"]], text.index(solution))
+        box = last_box(solution)
+        answer_at = box[0] if box else len(solution) - 1
+        ranges = [
+            (start + first, start + last)
+            for step, end, (first, last) in zip(steps, accumulate(map(len, steps)), pairwise(bounds), strict=True)
+            if first < last and step.strip() not in THINK_TAGS and not end - len(step) <= answer_at < end
+        ]
+        return ranges, bounds[-1] - bounds[0]

@@ -1,0 +1,34 @@
+import os
+import tempfile
+
+import pytest
+import torch
+
+from hyrea_plugins import hook
+
+_scratch = tempfile.TemporaryDirectory(prefix="hyrea-tests-")
+os.environ.update(HF_HOME=_scratch.name, HYREA_CACHE=_scratch.name, VLLM_CACHE_ROOT=_scratch.name, HF_HUB_OFFLINE="1")
+os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+if not torch.cuda.is_available():
+    os.environ["HYREA_DEVICE"] = "cpu"
+hook.install()
+
+from hypothesis import settings  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A saved HyRea model that opens spans, boxes an answer and stops by itself."""
+    import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("checkpoint"), *tiny.hyrea_model(latents_per_span=2))
+
+
+@pytest.fixture(scope="session")
+def plain_checkpoint(tmp_path_factory):
+    import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("plain"), *tiny.plain_model())

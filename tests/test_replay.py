@@ -1,0 +1,51 @@
+import pytest
+import reference
+import tiny
+import torch
+
+from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.examples import pad_rows
+from hyrea_plugins.replay import replay
+from hyrea_plugins.spec import find_spec
+
+
+@pytest.fixture
+def rollouts():
+    model, _ = tiny.hyrea_model(latents_per_span=2)
+    spec = find_spec(model.config)
+    rows = reference.prompts(spec)[2:7]
+    hidden = [reference.hidden_states(model, row) for row in rows]
+    latents = [states.roll(1, 0)[torch.tensor(row) == spec.latent_id] for row, states in zip(rows, hidden, strict=True)]
+    return model, rows, latents, torch.cat(hidden)
+
+
+def test_one_stock_pass_gives_the_rollouts_states_padded_or_packed(rollouts):
+    model, rows, latents, expected = rollouts
+    ids, mask = pad_rows(rows)
+    positions = torch.cat([torch.arange(len(row)) for row in rows])[None]
+    with replay(model, ids, latents):
+        padded = model.model(ids, attention_mask=mask).last_hidden_state[mask.bool()]
+        packed = model.model(ids[mask.bool()][None], position_ids=positions, use_cache=False).last_hidden_state[0]
+    torch.testing.assert_close(padded, expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(packed, expected, atol=1e-4, rtol=0)
+    assert (model.model(ids, attention_mask=mask).last_hidden_state[mask.bool()] - expected).abs().max() > 1e-2
+
+
+def test_latents_are_constants(rollouts):
+    model, rows, latents, _ = rollouts
+    leaves = [vectors.detach().requires_grad_() for vectors in latents]
+    with replay(model, pad_rows(rows)[0], leaves):
+        model(pad_rows(rows)[0]).logits.sum().backward()
+    assert all(leaf.grad is None for leaf in leaves)
+    assert not model.model.embed_tokens.weight.grad[find_spec(model.config).latent_id].any()
+
+
+def test_vectors_out_of_place_are_an_error(rollouts):
+    model, rows, latents, _ = rollouts
+    ids = pad_rows(rows)[0]
+    with pytest.raises(HyReaError, match="recorded"), replay(model, ids, latents[::-1]):
+        model(ids)
+    with pytest.raises(HyReaError, match="was given"), replay(model, ids, latents):
+        model(ids[:2])
+    with pytest.raises(HyReaError, match="not replayed"), replay(model, ids, latents):
+        model(inputs_embeds=torch.zeros(1, 2, 64))
