@@ -56,5 +56,3 @@ trainer:
   save_freq: 10
   save_limit: 3
   save_checkpoint_path: saves/hyrea_grpo
-  # When true, a run with another model_path silently continues the last one. Resume with load_checkpoint_path.
-  find_last_checkpoint: false

@@ -63,5 +63,3 @@ trainer:
   save_freq: 10
   max_actor_ckpt_to_keep: 3
   default_local_dir: saves/hyrea_grpo_verl
-  # With `auto`, a run with another model silently continues the last one. Resume with `resume_path`.
-  resume_mode: disable

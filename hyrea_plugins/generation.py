@@ -77,6 +77,16 @@ def hybrid_generate(stock: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
+def refuse_continuous_batching(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def init_continuous_batching(model: Any, *args: Any, **kwargs: Any) -> Any:
+        if find_spec(model.config):
+            raise HyReaError("A HyRea model cannot generate with continuous batching. Use `generate`, or vLLM.")
+        return stock(model, *args, **kwargs)
+
+    return init_continuous_batching
+
+
 def _refuse_inexact_modes(model: Any, kwargs: dict[str, Any]) -> None:
     configs = (kwargs.get("generation_config"), model.generation_config)
     for name, harmless in _UNSUPPORTED.items():

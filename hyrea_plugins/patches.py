@@ -26,6 +26,12 @@ PATCHES = [
     ),
     Patch(
         "transformers",
+        "transformers.generation.continuous_batching.continuous_api:ContinuousMixin.init_continuous_batching",
+        "hyrea_plugins.generation:refuse_continuous_batching",
+        "It decodes without calling `generate`.",
+    ),
+    Patch(
+        "transformers",
         "transformers.configuration_utils:PretrainedConfig.to_json_string",
         "hyrea_plugins.checkpoint:portable_config",
         "transformers 4.57 silently misreads the RoPE settings that transformers 5 saves.",

@@ -116,11 +116,11 @@ def _protected(text: str) -> Iterator[tuple[int, int, bool]]:
 
 def _is_price(text: str, at: int, next_dollar: int) -> bool:
     """Tells `$5 for tea. Then $6` and `5$ for tea. Then 6$` from `$5 + x$`."""
-    if text[at - 1 : at].isdigit():
+    if text[at - 1 : at].isdigit() or (text[at - 2 : at].strip().isdigit() and text[at + 1] in "\r\n"):
         return True
     if not _AMOUNT.match(text, at + 1):
         return False
     between = text[at + 1 : next_dollar]
     if "\\" in between:
         return False
-    return text[next_dollar + 1 : next_dollar + 2].isdigit() or bool(re.search(r"[A-Za-z]{3}|\n", between))
+    return text[next_dollar + 1 : next_dollar + 2].isdigit() or bool(re.search(r"[A-Za-z]{3}", between))

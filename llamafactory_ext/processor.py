@@ -49,6 +49,10 @@ class StepProcessor(SupervisedDatasetProcessor):
                 columns[name].append(value)
         return columns
 
+    def print_data_example(self, example: dict[str, Any]) -> None:
+        if not example["left_out"]:
+            super().print_data_example(example)
+
     def _encode(self, stock: "StepProcessor", example: dict[str, Any]) -> dict[str, Any]:
         prompt, response, system = example["_prompt"], example["_response"], example["_system"]
         if len(prompt) % 2 != 1 or len(response) != 1:

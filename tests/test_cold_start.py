@@ -124,7 +124,7 @@ def test_the_command_writes_a_checkpoint_that_asks_as_it_was_trained(settings, t
         {"instruction": "Marked?", "output": "A <latent> here."},
         {"instruction": "Empty?", "output": " "},
     ]
-    write_rows(tmp_path, bad + ROWS)
+    write_rows(tmp_path, [ROWS[0], *bad, *ROWS[1:]])
     output = tiny.run(command({**settings, "eval_dataset": "rows", "do_eval": True}), tmp_path)
     assert "Left out 3 of 11 rows" in output
     assert all(row["instruction"] in output for row in bad)

@@ -57,3 +57,8 @@ def test_an_ordinary_model_decodes_as_stock():
 def test_inexact_modes_are_refused(options):
     with pytest.raises(HyReaError, match="cannot generate with"):
         generate(tiny.hyrea_model()[0], [[1, 2]], **options)
+
+
+def test_continuous_batching_is_refused():
+    with pytest.raises(HyReaError, match="continuous batching"):
+        tiny.hyrea_model()[0].generate_batch([[1, 2]], GenerationConfig(max_new_tokens=2))

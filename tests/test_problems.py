@@ -1,4 +1,5 @@
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -6,6 +7,7 @@ from datasets import Dataset
 
 from easyr1_ext.options import read_job
 from easyr1_ext.problems import Problem, prepare_files, read_problems
+from easyr1_ext.resume import claim_folder
 from hyrea_plugins.errors import HyReaError
 
 EXPECTED = [Problem("One?", "1"), Problem("Half, then?", "0.50"), Problem("Sum?", "7")]
@@ -76,3 +78,13 @@ def test_recipe_and_model_must_agree(checkpoint, plain_checkpoint, tmp_path):
         read_job({}, plain_checkpoint)
     with pytest.raises(HyReaError, match="cold start"):
         read_job({}, str(tmp_path / "missing"))
+
+
+def test_a_run_resumes_only_over_the_weights_that_it_started_from(checkpoint, plain_checkpoint, tmp_path):
+    folder = tmp_path / "run"
+    claim_folder(folder, plain_checkpoint, "folder")
+    claim_folder(folder, checkpoint, "folder")  # nothing was saved yet
+    (folder / "global_step_2").mkdir()
+    claim_folder(folder, shutil.copytree(checkpoint, tmp_path / "moved"), "folder")
+    with pytest.raises(HyReaError, match="did not start from"):
+        claim_folder(folder, plain_checkpoint, "folder")

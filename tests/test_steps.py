@@ -20,6 +20,8 @@ CASES = [
     r"Let \(a. B\) be so.| Next.",
     "Tea is $5.| Cake is $6.50.| Both are $11.50.",
     "Tea is 5$.| Cake is 6$.",
+    "Tea is 5 $\n|Cake is 6$",
+    "So $72\n= 2y$.| Next.",
     r"Tea is \$5.| Cake is \$6.",
     "Take $5 + x$ and $2. X$.| Next.",
     "So| $$a = 1.\nB = 2$$| and then.",

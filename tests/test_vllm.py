@@ -39,10 +39,6 @@ def complete(llm, prompts, settings):
     return [output for request in requests for output in request.outputs]
 
 
-def counter(llm, name):
-    return sum(metric.value for metric in llm.get_metrics() if metric.name == name)
-
-
 @pytest.fixture(scope="module", params=SET_UPS)
 def engine(request, tmp_path_factory):
     model_options, engine_options = SET_UPS[request.param]
@@ -55,11 +51,14 @@ def test_greedy_decoding_equals_the_plain_loop(engine):
     llm, model, spec, set_up = engine
     prompts = reference.prompts(spec)
     expected = [reference.greedy(model, prompt, TOKENS) for prompt in prompts]
+    settings = vllm.SamplingParams(temperature=0, max_tokens=TOKENS)
     for _cache in ("cold", "warm"):
-        outputs = complete(llm, prompts, vllm.SamplingParams(temperature=0, max_tokens=TOKENS))
-        assert [list(output.token_ids) for output in outputs] == expected
-    assert counter(llm, "vllm:prefix_cache_hits")
-    assert set_up != "preemption" or counter(llm, "vllm:num_preemptions")
+        requests = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts], settings, use_tqdm=False)
+        assert [list(request.outputs[0].token_ids) for request in requests] == expected
+    if set_up == "preemption":
+        assert any(metric.value for metric in llm.get_metrics() if metric.name == "vllm:num_preemptions")
+    else:
+        assert any(request.num_cached_tokens for request in requests)
     assert [reference.greedy(model, prompt, TOKENS, feedback=False) for prompt in prompts] != expected
 
 

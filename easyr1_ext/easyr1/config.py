@@ -7,6 +7,7 @@ from hyrea_plugins.hook import require
 from hyrea_plugins.versions import check_version
 
 from ..options import read_job, refuse
+from ..resume import claim_folder
 
 
 def ppo_config(stock: Any) -> type:
@@ -22,6 +23,11 @@ def ppo_config(stock: Any) -> type:
             _check(self)
             check_version("vllm")
             require("easyr1")
+            trainer = self.trainer
+            trainer.post_init()  # gives the checkpoint folder its default
+            if trainer.find_last_checkpoint and not trainer.load_checkpoint_path:
+                model = self.worker.actor.model.model_path
+                claim_folder(trainer.save_checkpoint_path, model, "trainer.save_checkpoint_path")
             # Not fields, so they are pickled with their section but stay out of vLLM's sampling parameters.
             self.data.hyrea = self.worker.rollout.hyrea = job[0]
             self.worker.reward.hyrea = (*job, self.data.max_response_length)

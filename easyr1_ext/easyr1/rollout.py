@@ -19,6 +19,8 @@ LOG_PROBS = "rollout_log_probs"
 
 def rollout_class(stock: Any) -> type:
     class HyReaRollout(stock):
+        inference_engine: Any
+
         def __init__(self, model_path: str, config: Any, *args: Any, **kwargs: Any) -> None:
             if not hasattr(config, "hyrea"):
                 super().__init__(model_path, config, *args, **kwargs)

@@ -8,6 +8,7 @@ from hyrea_plugins.hook import require
 from hyrea_plugins.versions import check_version
 
 from ..options import read_job, refuse
+from ..resume import claim_folder
 
 LIBRARY, AGENT_LOOP = f"{__package__}.register", "hyrea"
 
@@ -15,11 +16,14 @@ LIBRARY, AGENT_LOOP = f"{__package__}.register", "hyrea"
 def validate_config(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def validate(config: Any, *args: Any, **kwargs: Any) -> None:
-        if read_job(config.get("hyrea"), config.actor_rollout_ref.model.path):
+        model_path = config.actor_rollout_ref.model.path
+        if read_job(config.get("hyrea"), model_path):
             check_version("verl")
             check_version("vllm")
             _check(config)
             require("verl")
+            if config.trainer.resume_mode == "auto":
+                claim_folder(config.trainer.default_local_dir, model_path, "trainer.default_local_dir")
         stock(config, *args, **kwargs)
 
     return validate
@@ -42,7 +46,7 @@ def _check(config: Any) -> None:
             "The actor's and the reference's strategy must be fsdp or fsdp2.": (
                 not {actor.strategy, ref.strategy} <= {"fsdp", "fsdp2"}
             ),
-            "Only the synchronous trainer keeps the latents. Set trainer.use_v1=true and trainer.v1.trainer_mode=sync.": (
+            "Only the synchronous trainer keeps latents. Set trainer.use_v1=true and trainer.v1.trainer_mode=sync.": (
                 not is_synchronous
             ),
             "algorithm.adv_estimator must be grpo or rloo: the others need a critic, a second rollout, or a reward "

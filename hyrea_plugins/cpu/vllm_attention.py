@@ -69,7 +69,7 @@ class Attention(AttentionImpl):
     ) -> None:
         if alibi_slopes is not None or sliding_window or logits_soft_cap or kv_cache_dtype != "auto":
             raise HyReaError("HYREA_DEVICE=cpu has no ALiBi, sliding window, soft cap or quantised KV cache.")
-        self.scale = scale
+        self.num_heads, self.head_size, self.scale, self.num_kv_heads = num_heads, head_size, scale, num_kv_heads
 
     def forward(
         self,

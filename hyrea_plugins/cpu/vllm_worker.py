@@ -24,10 +24,7 @@ class CpuWorker(gpu_worker.Worker):
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
         gpu_worker.set_random_seed(self.model_config.seed)
-        if getattr(self, "use_v2_model_runner", False):
-            runner_class = _runner_v2()
-        else:
-            from vllm.v1.worker.gpu_model_runner import GPUModelRunner as runner_class
+        runner_class = _runner_v2() if getattr(self, "use_v2_model_runner", False) else _runner_v1()
         self.model_runner = runner_class(self.vllm_config, self.device)
 
     def determine_available_memory(self) -> int:
@@ -48,6 +45,12 @@ class CpuWorker(gpu_worker.Worker):
         runner = self.model_runner
         for tensor in [*runner.kv_caches, *(runner.model.parameters() if level == 2 else ())]:
             tensor.data.fill_(math.nan)
+
+
+def _runner_v1() -> Any:
+    from vllm.v1.worker.gpu_model_runner import GPUModelRunner
+
+    return GPUModelRunner
 
 
 def _runner_v2() -> Any:

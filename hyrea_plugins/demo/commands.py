@@ -1,4 +1,4 @@
-"""The demo's training commands: the shipped recipes, with overrides for a tiny model. Paths are in the demo's folder."""
+"""The demo's commands: the shipped recipes, with overrides for a tiny model. Paths are in the demo's folder."""
 
 import sys
 from importlib.resources import files

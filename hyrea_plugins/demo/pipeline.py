@@ -103,7 +103,7 @@ def report(folder: Path) -> str:
     saving = 1 - summarise(hyrea).tokens / summarise(sft).tokens
     return (
         f"\nOn {len(hyrea)} held-out problems, with greedy decoding:\n\n{format_table(methods)}\n\n"
-        f"HyRea uses {saving:.0%} fewer tokens than SFT. Both HyRea rows use the readout loss, which the paper does not."
+        f"HyRea uses {saving:.0%} fewer tokens than SFT. Both HyRea rows use the readout loss; the paper does not."
         f"\nSpans with no text between them count as one switch.\n\nQuestion: {hyrea[0].question}\n"
         f"HyRea:    {hyrea[0].response}"
     )

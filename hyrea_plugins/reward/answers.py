@@ -37,7 +37,7 @@ def box_final_answer(solution: str) -> str:
     Any other solution stays as it is.
     """
     body, answer = solution.rstrip(), None
-    while True:
+    for _ in range(2):  # MetaMathQA writes both
         before, _, line = body.rpartition("\n")
         inline = max(line.rfind("The answer is:"), line.rfind("####"), 0)
         if not (match := _ANSWER_LINE.fullmatch(line[inline:].strip())):

@@ -1,4 +1,4 @@
-"""Keeps the invariant that a `<latent>` is the first token of its chunk, and never the first that a request computes."""
+"""Makes each `<latent>` the first token of a chunk, but never of a request's first chunk."""
 
 import functools
 from collections.abc import Callable

@@ -1,0 +1,46 @@
+"""The demo's control: the same cold start, with the chosen steps deleted instead of replaced by spans."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hyrea_plugins.demo import commands, pipeline, results
+from hyrea_plugins.evaluation.table import format_table
+
+MODEL = "deleted"
+
+
+def train() -> None:
+    """`llamafactory-cli`, with a `make_example` that leaves the ranges out."""
+    from llamafactory.cli import main
+
+    from llamafactory_ext import data
+
+    stock = data.make_example
+
+    def without(ids: Sequence[int], labels: Sequence[int], ranges: Sequence[tuple[int, int]], *rest: Any) -> Any:
+        kept = [at for at in range(len(ids)) if not any(start <= at < end for start, end in ranges)]
+        return stock([ids[at] for at in kept], [labels[at] for at in kept], [], *rest)
+
+    data.make_example = without
+    main()
+
+
+def compare() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the output of `hyrea demo`")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    cold_start = commands.cold_start(options.seed, output=MODEL)
+    command = [sys.executable, str(Path(__file__).resolve()), *cold_start[cold_start.index("train") :]]
+    logs = commands.COLD_START_UPDATES // commands.LOG_EVERY
+    pipeline.run_stage("Training", MODEL, command, options.folder, r"\{'loss'", logs)
+    pipeline.run_stage("Evaluation", f"{MODEL}_eval", commands.evaluate(MODEL), options.folder, "Evaluated ", 1)
+    models = {**pipeline.MODELS, "Steps deleted": MODEL}
+    print(format_table({name: results.read(options.folder, model) for name, model in models.items()}))
+
+
+if __name__ == "__main__":
+    train() if sys.argv[1:2] == ["train"] else compare()
