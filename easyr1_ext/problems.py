@@ -49,6 +49,8 @@ def read_problems(sources: str | Sequence[str], prompt_key: str, answer_key: str
     problems, left_out = [], defaultdict(list)
     for source in [sources] if isinstance(sources, str) else sources:
         rows = list(_read_rows(source))
+        if not rows:
+            raise HyReaError(f"{source} has no rows.")
         questions, answers = _column(rows, prompt_key, source), _column(rows, answer_key, source)
         for number, (prompt, answer) in enumerate(zip(questions, answers, strict=True), start=1):
             question, gold = _question(prompt, f"Row {number} of {source}"), gold_answer(answer)
@@ -82,11 +84,22 @@ def _read_rows(source: str) -> Iterable[Any]:
     try:  # not through Arrow, which would turn answers into floats or dates, and refuses a mix of numbers and text
         with path.open(encoding="utf-8-sig", newline="" if suffix == ".csv" else None) as file:
             if suffix == ".csv":
-                return list(csv.DictReader(file, strict=True))
+                return _csv_rows(file)
             text = file.read()
         return json.loads(text) if text.lstrip().startswith("[") else _json_values(text)
     except (ValueError, csv.Error) as error:
         raise HyReaError(f"Cannot read {source} as UTF-8 {suffix[1:].upper()}: {error}") from error
+
+
+def _csv_rows(lines: Iterable[str]) -> list[dict[str, str]]:
+    table = [cells for cells in csv.reader(lines, strict=True, skipinitialspace=True) if "".join(cells).strip()]
+    header = [name.strip() for name in table[0]] if table else []
+    if len(header) == 1:
+        raise csv.Error(f"the header, {header[0]!r}, has no commas. Save the table with commas between its cells.")
+    for number, cells in enumerate(table):
+        if len(cells) > len(header):
+            raise csv.Error(f"row {number} has more cells than the header, {header}. Quote cells that hold commas.")
+    return [dict(zip(header, cells, strict=False)) for cells in table[1:]]
 
 
 def _json_values(text: str) -> list[Any]:
@@ -104,9 +117,6 @@ def _column(rows: list[Any], key: str, source: str) -> list[Any]:
     values = rows
     for name in key.split("."):
         records = [value if isinstance(value, Mapping) else {} for value in values]
-        if any(None in record for record in records):
-            number = next(number for number, record in enumerate(records, start=1) if None in record)
-            raise HyReaError(f"Row {number} of {source} has more cells than the header. Quote cells that hold commas.")
         if not any(name in record for record in records):
             found = list(dict.fromkeys(column for record in records for column in record))
             raise HyReaError(

@@ -97,7 +97,7 @@ class _Finder:
     def find_spec(cls, name: str, path: "Sequence[str] | None" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name not in _watched:
             return None
-        others = sys.meta_path[sys.meta_path.index(cls) + 1 :]
+        others = [finder for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :] if hasattr(finder, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader)  # type: ignore[assignment]

@@ -134,6 +134,12 @@ PATCHES = [
     ),
     Patch(
         "verl",
+        "verl.utils.fsdp_utils:get_init_weight_context_manager",
+        "easyr1_ext.upstream.loading:init_weight_context",
+        "Next to LLaMA-Factory, verl cannot load untied embeddings on more than one rank.",
+    ),
+    Patch(
+        "verl",
         "verl.trainer.ppo.v1.trainer_base:PPOTrainer._init_dataloader",
         "easyr1_ext.upstream.trainer:init_dataloader",
         "Holds validation rows out, and leaves out rows that cannot be graded.",

@@ -55,6 +55,10 @@ class ColdStartTrainer(CustomSeq2SeqTrainer):
         own = torch.tensor([sum(batch["target_weights"].sum().item() for batch in batches)], device=device)
         return self.accelerator.gather(own).sum()
 
+    def _prepare_inputs(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Under DeepSpeed, the stock method would also round the loss's weights to bfloat16."""
+        return {name: tensor.to(self.args.device) for name, tensor in batch.items()}
+
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
             logs["stage"] = bisect_left(self._stage_ends, self.state.global_step)

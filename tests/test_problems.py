@@ -21,7 +21,7 @@ LINES = "\r\n".join(map(json.dumps, ROWS))
         ("a.jsonl", f"\ufeff{LINES}\r\n\r\n"),
         ("a.json", LINES),
         ("A.JSON", json.dumps(ROWS, indent=2)),
-        ("a.csv", '\ufeffq,a\r\nOne?,1\r\n"Half, then?",0.50\r\n\r\nSum?,"3 + 4\n#### 7"\r\n'),
+        ("a.csv", '\ufeffq , a\r\nOne?,1\r\n"Half, then?",0.50\r\n\r\nSum?,"3 + 4\n#### 7"\r\n'),
     ],
 )
 def test_files_as_people_save_them(tmp_path, name, text):
@@ -44,6 +44,8 @@ def test_verls_layout(tmp_path):
         ("a.jsonl", '{"q": "x", "a": 1}\n{"q": ', "line 2"),
         ("a.jsonl", '{"q": "x", "a": ""}', "no usable problem"),
         ("a.csv", "q,a\nx,1,200\n", "more cells"),
+        ("a.csv", "q;a\nx;0,5\n", "no commas"),
+        ("a.csv", "q,a\n", "no rows"),
         ("a.xlsx", "", "must be a .jsonl"),
         ("a.jsonl", None, "no file"),
     ],

@@ -13,6 +13,7 @@ from hyrea_plugins.spec import MARKERS, find_spec
 SAME = [
     ("4", "4"),
     (4.0, "4"),
+    ("\u2212\uff13", "-3"),
     ("12,500", "12500"),
     (r"\frac{1}{2}", "0.5"),
     (r"\frac{2}{3}", "0.66666667"),

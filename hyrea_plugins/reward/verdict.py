@@ -22,6 +22,7 @@ from math_verify import LatexExtractionConfig, parse, verify
 MEMORY_LIMIT = 1 << 30  # bytes, on top of what the imports take
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+)[eE]([+-]?\d+)(?![\w.])")
 _PLAIN_PI = re.compile(r"(?<![\\A-Za-z])pi(?![A-Za-z])")
+_TYPOGRAPHY = {0x2212: "-", **{0xFF10 + digit: str(digit) for digit in range(10)}}  # minus sign, full-width digits
 _DOLLAR = re.compile(r"\\?\$")
 _DOTS = re.compile(r"\\[lc]?dots[bc]?|\.\.\.|…")
 _SPACING = re.compile(r"\s+|\\[,;! ]|\\left|\\right")
@@ -40,6 +41,7 @@ def same_answer(gold: str, answer: str) -> bool:
 
 
 def _tidy(text: str) -> str:
+    text = text.translate(_TYPOGRAPHY)
     text = _E_NOTATION.sub(lambda match: rf"{match[1]} \times 10^{{{int(match[2])}}}", _DOLLAR.sub("", text))
     return _DOTS.sub(r"\\dots", _PLAIN_PI.sub(r"\\pi", text))
 
