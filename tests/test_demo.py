@@ -19,7 +19,7 @@ HYREA = str(Path(sys.executable).with_name("hyrea"))
 
 def test_each_step_needs_the_result_of_the_one_before():
     problems = make_problems(2000, seed=0)
-    assert len({re.sub(r"[a-z]+s\.", "", row["problem"], count=1) for row in problems}) == 2000
+    assert len({re.sub(r"[a-z]+\.", "", row["problem"], count=1) for row in problems}) == 2000
     for row in problems[:100]:
         count = re.search(r"\d", row["problem"]).group()
         *steps, answer = split_steps(row["solution"])

@@ -1,5 +1,6 @@
 """`hyrea demo`: every stage of HyRea, through the real frameworks, on this machine's CPU."""
 
+import io
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,7 +32,8 @@ def run_demo(folder: Path, seed: int) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HyReaError(f"{folder} is not an empty folder. Name a new one, so that nothing is overwritten.")
     print(f"Models, responses and logs go to {folder}", flush=True)
-    prepare(folder, seed)
+    with redirect_stdout(io.StringIO()):  # saving a model imports DeepSpeed, which warns that there is no GPU
+        prepare(folder, seed)
     logs = commands.SFT_UPDATES // commands.LOG_EVERY, commands.COLD_START_UPDATES // commands.LOG_EVERY
     run_stage("1/4 SFT (LLaMA-Factory)", "sft", commands.sft(seed), folder, r"\{'loss'", logs[0])
     run_stage("2/4 Cold start (LLaMA-Factory)", "cold_start", commands.cold_start(seed), folder, r"\{'loss'", logs[1])

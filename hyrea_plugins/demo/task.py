@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
-THINGS = ("apples", "coins", "eggs", "marbles", "shells", "stamps")
+THINGS = ("apple", "coin", "egg", "marble", "shell", "stamp")
 COUNTS = range(1, 10)
 
 
@@ -44,14 +44,17 @@ def make_problems(count: int, seed: int) -> list[dict[str, str]]:
     return shuffled
 
 
-def _write(things: str, counts: list[int], events: list[Event]) -> dict[str, str]:
+def _write(thing: str, counts: list[int], events: list[Event]) -> dict[str, str]:
+    def amount(count: int) -> str:
+        return f"{count} {thing}" if count == 1 else f"{count} {thing}s"
+
     story = " ".join(f"On {day} we {event.words}." for day, event in zip(DAYS, events, strict=True))
     steps = "".join(
-        f"{day} leaves {event.formula.format(before)} = {after} {things}.\n"
+        f"{day} leaves {event.formula.format(before)} = {amount(after)}.\n"
         for day, event, before, after in zip(DAYS, events, counts, counts[1:], strict=False)
     )
     return {
-        "problem": f"We have {counts[0]} {things}. {story} How many now?",
+        "problem": f"We have {amount(counts[0])}. {story} How many now?",
         "solution": f"{steps}\\boxed{{{counts[-1]}}}",
         "answer": str(counts[-1]),
     }

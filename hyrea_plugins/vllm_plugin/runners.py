@@ -2,17 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from . import engine_spec, recorder
 from .feedback import Feedback
-
-if TYPE_CHECKING:
-    _Runner = Any
-else:
-    _Runner = object
 
 
 def init_device(stock: Callable[..., None]) -> Callable[..., None]:
@@ -25,103 +20,111 @@ def init_device(stock: Callable[..., None]) -> Callable[..., None]:
             runner = worker.model_runner
             runner.hyrea = feedback = Feedback(spec, worker.vllm_config, runner.device)
             if hasattr(runner, "req_states"):
-                _mix_in(runner, RunnerV2)
+                runner.__class__ = _runner_v2(type(runner))
                 size = runner.max_num_tokens, runner.model_config.get_hidden_size()
                 runner.hyrea_inputs = torch.zeros(size, dtype=runner.model_config.dtype, device=runner.device)
             else:
-                _mix_in(runner, RunnerV1)
+                runner.__class__ = _runner_v1(type(runner))
             setattr(worker, recorder.START, feedback.recorder.start)
             setattr(worker, recorder.TAKE, feedback.recorder.take)
 
     return with_feedback
 
 
-def _mix_in(instance: Any, mixin: type) -> None:
-    instance.__class__ = type(f"HyRea{type(instance).__name__}", (mixin, type(instance)), {})
-
-
 def _embed(model: Any, input_ids: torch.Tensor) -> torch.Tensor:
     return (getattr(model, "embed_input_ids", None) or model.get_input_embeddings)(input_ids)
 
 
-class RunnerV1(_Runner):
-    """Extends `vllm.v1.worker.gpu_model_runner.GPUModelRunner`."""
+def _runner_v1(stock: Any) -> type:
+    class HyReaRunnerV1(stock):
+        """Extends `vllm.v1.worker.gpu_model_runner.GPUModelRunner`."""
 
-    enable_prompt_embeds: bool
+        enable_prompt_embeds: bool
 
-    def _update_states(self, scheduler_output: Any) -> Any:
-        self.hyrea.track(scheduler_output)
-        return super()._update_states(scheduler_output)
+        def _update_states(self, scheduler_output: Any) -> Any:
+            self.hyrea.track(scheduler_output)
+            return super()._update_states(scheduler_output)
 
-    def _dummy_run(self, *args: Any, **kwargs: Any) -> Any:
-        """Compilation and graph capture must see the buffer that real steps fill."""
-        self.enable_prompt_embeds = True
-        try:
-            return super()._dummy_run(*args, **kwargs)
-        finally:
-            self.enable_prompt_embeds = False
+        def _dummy_run(self, *args: Any, **kwargs: Any) -> Any:
+            """Compilation and graph capture must see the buffer that real steps fill."""
+            self.enable_prompt_embeds = True
+            try:
+                return super()._dummy_run(*args, **kwargs)
+            finally:
+                self.enable_prompt_embeds = False
 
-    def _preprocess(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        values = super()._preprocess(scheduler_output, *args, **kwargs)
-        at = 3 if isinstance(values[0], int) else 0  # vLLM 0.11 puts three counts first
-        padded_ids, _, self._hyrea_positions = values[at : at + 3]
-        input_ids = padded_ids[: scheduler_output.total_num_scheduled_tokens]
-        inputs = self.inputs_embeds.gpu[: len(padded_ids)]
-        inputs[: len(input_ids)] = _embed(self.model, input_ids)
-        self.hyrea.feed(self.input_batch.req_ids, self.query_start_loc.gpu, input_ids, inputs)
-        return *values[:at], None, inputs, *values[at + 2 :]
+        def _preprocess(self, scheduler_output: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+            values = super()._preprocess(scheduler_output, *args, **kwargs)
+            at = 3 if isinstance(values[0], int) else 0  # vLLM 0.11 puts three counts first
+            padded_ids, _, self._hyrea_positions = values[at : at + 3]
+            input_ids = padded_ids[: scheduler_output.total_num_scheduled_tokens]
+            inputs = self.inputs_embeds.gpu[: len(padded_ids)]
+            inputs[: len(input_ids)] = _embed(self.model, input_ids)
+            self.hyrea.feed(self.input_batch.req_ids, self.query_start_loc.gpu, input_ids, inputs)
+            return *values[:at], None, inputs, *values[at + 2 :]
 
-    def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        self.hyrea.constrain(logits)
-        return super()._sample(logits, *args, **kwargs)
+        def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            self.hyrea.constrain(logits)
+            return super()._sample(logits, *args, **kwargs)
 
-    def _bookkeeping_sync(self, scheduler_output: Any, sampled: Any, logits: Any, hidden: Any, *args: Any) -> Any:
-        self.hyrea.keep(hidden, self._hyrea_positions, sampled.sampled_token_ids)
-        return super()._bookkeeping_sync(scheduler_output, sampled, logits, hidden, *args)
+        def _bookkeeping_sync(self, scheduler_output: Any, sampled: Any, logits: Any, hidden: Any, *args: Any) -> Any:
+            self.hyrea.keep(hidden, self._hyrea_positions, sampled.sampled_token_ids)
+            return super()._bookkeeping_sync(scheduler_output, sampled, logits, hidden, *args)
 
-
-class RunnerV2(_Runner):
-    """Extends `vllm.v1.worker.gpu.model_runner.GPUModelRunner`. Dummy runs make batches of their own."""
-
-    hyrea_batch: Any = None
-
-    def load_model(self, *args: Any, **kwargs: Any) -> None:
-        super().load_model(*args, **kwargs)
-        for part, mixin in ((self.model_state, _ModelStateV2), (self.sampler, _SamplerV2)):
-            _mix_in(part, mixin)
-            part.hyrea_runner = self
-
-    def finish_requests(self, scheduler_output: Any) -> Any:
-        self.hyrea.track(scheduler_output)
-        return super().finish_requests(scheduler_output)
-
-    def prepare_inputs(self, *args: Any, **kwargs: Any) -> Any:
-        self.hyrea_batch = super().prepare_inputs(*args, **kwargs)
-        return self.hyrea_batch
-
-    def sample(self, hidden: torch.Tensor, batch: Any, *args: Any, **kwargs: Any) -> Any:
-        result = super().sample(hidden, batch, *args, **kwargs)
-        self.hyrea.keep(hidden, batch.positions, result[0].sampled_token_ids)
-        return result
+    return HyReaRunnerV1
 
 
-class _ModelStateV2(_Runner):
-    def prepare_inputs(self, batch: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        runner = self.hyrea_runner
-        inputs = runner.hyrea_inputs[: batch.num_tokens_after_padding]
-        if batch is runner.hyrea_batch:
-            input_ids = batch.input_ids[: batch.num_tokens]
-            inputs[: len(input_ids)] = _embed(runner.model, input_ids)
-            runner.hyrea.feed(batch.req_ids, batch.query_start_loc, input_ids, inputs)
-        return {**super().prepare_inputs(batch, *args, **kwargs), "input_ids": None, "inputs_embeds": inputs}
+def _runner_v2(stock: Any) -> type:
+    class HyReaRunnerV2(stock):
+        """Extends `vllm.v1.worker.gpu.model_runner.GPUModelRunner`. Dummy runs make batches of their own."""
 
-    def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        stock = super().prepare_dummy_inputs(num_reqs, num_tokens, *args, **kwargs)
-        return {**stock, "input_ids": None, "inputs_embeds": self.hyrea_runner.hyrea_inputs[:num_tokens]}
+        hyrea_batch: Any = None
+
+        def load_model(self, *args: Any, **kwargs: Any) -> None:
+            super().load_model(*args, **kwargs)
+            for part, extend in ((self.model_state, _model_state_v2), (self.sampler, _sampler_v2)):
+                part.__class__ = extend(type(part))
+                part.hyrea_runner = self
+
+        def finish_requests(self, scheduler_output: Any) -> Any:
+            self.hyrea.track(scheduler_output)
+            return super().finish_requests(scheduler_output)
+
+        def prepare_inputs(self, *args: Any, **kwargs: Any) -> Any:
+            self.hyrea_batch = super().prepare_inputs(*args, **kwargs)
+            return self.hyrea_batch
+
+        def sample(self, hidden: torch.Tensor, batch: Any, *args: Any, **kwargs: Any) -> Any:
+            result = super().sample(hidden, batch, *args, **kwargs)
+            self.hyrea.keep(hidden, batch.positions, result[0].sampled_token_ids)
+            return result
+
+    return HyReaRunnerV2
 
 
-class _SamplerV2(_Runner):
-    def __call__(self, logits: torch.Tensor, batch: Any, *args: Any, **kwargs: Any) -> Any:
-        if batch is self.hyrea_runner.hyrea_batch:
-            self.hyrea_runner.hyrea.constrain(logits)
-        return super().__call__(logits, batch, *args, **kwargs)
+def _model_state_v2(stock: Any) -> type:
+    class HyReaModelStateV2(stock):
+        def prepare_inputs(self, batch: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+            runner = self.hyrea_runner
+            inputs = runner.hyrea_inputs[: batch.num_tokens_after_padding]
+            if batch is runner.hyrea_batch:
+                input_ids = batch.input_ids[: batch.num_tokens]
+                inputs[: len(input_ids)] = _embed(runner.model, input_ids)
+                runner.hyrea.feed(batch.req_ids, batch.query_start_loc, input_ids, inputs)
+            return {**super().prepare_inputs(batch, *args, **kwargs), "input_ids": None, "inputs_embeds": inputs}
+
+        def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int, *args: Any, **kwargs: Any) -> dict[str, Any]:
+            stock = super().prepare_dummy_inputs(num_reqs, num_tokens, *args, **kwargs)
+            return {**stock, "input_ids": None, "inputs_embeds": self.hyrea_runner.hyrea_inputs[:num_tokens]}
+
+    return HyReaModelStateV2
+
+
+def _sampler_v2(stock: Any) -> type:
+    class HyReaSamplerV2(stock):
+        def __call__(self, logits: torch.Tensor, batch: Any, *args: Any, **kwargs: Any) -> Any:
+            if batch is self.hyrea_runner.hyrea_batch:
+                self.hyrea_runner.hyrea.constrain(logits)
+            return super().__call__(logits, batch, *args, **kwargs)
+
+    return HyReaSamplerV2
