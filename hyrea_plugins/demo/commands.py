@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 RECIPES = Path(str(files("hyrea_plugins.recipes")))
-SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2000, 8
+SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2600, 8
 LOG_EVERY = 10
 MAX_TOKENS = 96
 
@@ -45,6 +45,7 @@ def sft(seed: int) -> list[str]:
 def cold_start(seed: int, output: str = "cold_start") -> list[str]:
     """Four of the five steps go latent. Each has a span of its own, since each result is needed for the next."""
     options: dict[str, object] = {
+        "latents_per_span": 2,  # with one, a model this small learns the task on some seeds only
         "max_replaced_steps": 4,
         "max_replaced_share": 0.8,
         "merge_adjacent": False,
