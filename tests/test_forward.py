@@ -152,3 +152,14 @@ def test_a_leading_latent_is_refused():
     model, spec = build()
     with pytest.raises(HyReaError, match="starts with <latent>"):
         hyrea.latent_hidden_states(model, torch.tensor([[5, spec.latent_id, 6]]), torch.tensor([[0, 1, 1]]))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_differs_by_rounding_only(autocast):
+    model, spec = build()
+    model.gradient_checkpointing_enable()
+    batch = collate(make_examples(spec))
+    expected = gradients(model, loss.cold_start_loss(model, **batch))
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        rounded = loss.cold_start_loss(model if autocast else model.bfloat16(), **batch)
+    assert error(gradients(model, rounded).float(), expected) < 0.1
