@@ -35,8 +35,7 @@ def compare() -> None:
     options = parser.parse_args()
     cold_start = commands.cold_start(options.seed, output=MODEL)
     command = [sys.executable, str(Path(__file__).resolve()), *cold_start[cold_start.index("train") :]]
-    logs = commands.COLD_START_UPDATES // commands.LOG_EVERY
-    pipeline.run_stage("Training", MODEL, command, options.folder, r"\{'loss'", logs)
+    pipeline.run_training("Training", MODEL, command, options.folder, commands.COLD_START_UPDATES)
     pipeline.run_stage("Evaluation", f"{MODEL}_eval", commands.evaluate(MODEL), options.folder, "Evaluated ", 1)
     models = {**pipeline.MODELS, "Steps deleted": MODEL}
     print(format_table({name: results.read(options.folder, model) for name, model in models.items()}))

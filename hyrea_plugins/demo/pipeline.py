@@ -34,9 +34,10 @@ def run_demo(folder: Path, seed: int) -> None:
     print(f"Models, responses and logs go to {folder}", flush=True)
     with redirect_stdout(io.StringIO()):  # saving a model imports DeepSpeed, which warns that there is no GPU
         prepare(folder, seed)
-    logs = commands.SFT_UPDATES // commands.LOG_EVERY, commands.COLD_START_UPDATES // commands.LOG_EVERY
-    run_stage("1/4 SFT (LLaMA-Factory)", "sft", commands.sft(seed), folder, r"\{'loss'", logs[0])
-    run_stage("2/4 Cold start (LLaMA-Factory)", "cold_start", commands.cold_start(seed), folder, r"\{'loss'", logs[1])
+    run_training("1/4 SFT (LLaMA-Factory)", "sft", commands.sft(seed), folder, commands.SFT_UPDATES)
+    run_training(
+        "2/4 Cold start (LLaMA-Factory)", "cold_start", commands.cold_start(seed), folder, commands.COLD_START_UPDATES
+    )
     run_stage("3/4 GRPO (verl, vLLM)", "grpo", commands.grpo(seed), folder, r" step:\d+ - ", commands.GRPO_STEPS)
     run_stage("4/4 Evaluation (vLLM)", "eval", commands.evaluate(*MODELS.values()), folder, "Evaluated ", len(MODELS))
     print(report(folder))
@@ -58,6 +59,11 @@ def prepare(folder: Path, seed: int) -> None:
     tokenizer = make_tokenizer(f"{row['problem']}\n{row['solution']}" for row in train[:500])
     tokenizer.save_pretrained(folder / "random")
     make_model(tokenizer, seed).save_pretrained(folder / "random")
+
+
+def run_training(title: str, name: str, command: Sequence[str], folder: Path, updates: int) -> None:
+    """A LLaMA-Factory stage, whose progress shows in its lines of loss."""
+    run_stage(title, name, command, folder, r"\{'loss'", updates // commands.LOG_EVERY)
 
 
 def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark: str, marks: int) -> None:

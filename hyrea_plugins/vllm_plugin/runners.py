@@ -31,8 +31,13 @@ def init_device(stock: Callable[..., None]) -> Callable[..., None]:
     return with_feedback
 
 
-def _embed(model: Any, input_ids: torch.Tensor) -> torch.Tensor:
-    return (getattr(model, "embed_input_ids", None) or model.get_input_embeddings)(input_ids)
+def _fill_inputs(
+    runner: Any, request_ids: list[str], starts: torch.Tensor, input_ids: torch.Tensor, inputs: torch.Tensor
+) -> None:
+    """Writes the tokens' embeddings, and the latents in their places, into the padded buffer `inputs`."""
+    embed = getattr(runner.model, "embed_input_ids", None) or runner.model.get_input_embeddings
+    inputs[: len(input_ids)] = embed(input_ids)
+    runner.hyrea.feed(request_ids, starts, input_ids, inputs)
 
 
 def _runner_v1(stock: Any) -> type:
@@ -59,8 +64,7 @@ def _runner_v1(stock: Any) -> type:
             padded_ids, _, self._hyrea_positions = values[at : at + 3]
             input_ids = padded_ids[: scheduler_output.total_num_scheduled_tokens]
             inputs = self.inputs_embeds.gpu[: len(padded_ids)]
-            inputs[: len(input_ids)] = _embed(self.model, input_ids)
-            self.hyrea.feed(self.input_batch.req_ids, self.query_start_loc.gpu, input_ids, inputs)
+            _fill_inputs(self, self.input_batch.req_ids, self.query_start_loc.gpu, input_ids, inputs)
             return *values[:at], None, inputs, *values[at + 2 :]
 
         def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -108,9 +112,7 @@ def _model_state_v2(stock: Any) -> type:
             runner = self.hyrea_runner
             inputs = runner.hyrea_inputs[: batch.num_tokens_after_padding]
             if batch is runner.hyrea_batch:
-                input_ids = batch.input_ids[: batch.num_tokens]
-                inputs[: len(input_ids)] = _embed(runner.model, input_ids)
-                runner.hyrea.feed(batch.req_ids, batch.query_start_loc, input_ids, inputs)
+                _fill_inputs(runner, batch.req_ids, batch.query_start_loc, batch.input_ids[: batch.num_tokens], inputs)
             return {**super().prepare_inputs(batch, *args, **kwargs), "input_ids": None, "inputs_embeds": inputs}
 
         def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int, *args: Any, **kwargs: Any) -> dict[str, Any]:
