@@ -37,7 +37,7 @@ def run_engine(llm: Any, prompts: torch.Tensor, record: bool = False) -> None:
 def main() -> None:
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_LOGGING_LEVEL="ERROR")
     stock = make_model().eval()
-    with torch.no_grad():  # one constant coordinate, which makes about one token in 16 a <start-latent>
+    with torch.no_grad():  # one constant coordinate, which gives each response a few spans
         stock.model.embed_tokens.weight[:, 0] = 20
         stock.lm_head.weight[SPEC.start_id, 0] = 0.28
     hybrid = copy.deepcopy(stock)
