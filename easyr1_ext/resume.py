@@ -1,14 +1,13 @@
 """Both trainers resume from whatever their checkpoint folder holds. This stops them when the model has changed."""
 
-import hashlib
 import json
 from pathlib import Path
 
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.fingerprint import fingerprint_model
 
 FORMAT_VERSION = 1
 RECORD = "hyrea_run.json"
-_SAMPLES, _SAMPLE_BYTES = 256, 4096
 
 
 def claim_folder(folder: str, model_path: str, setting: str) -> None:
@@ -25,14 +24,6 @@ def claim_folder(folder: str, model_path: str, setting: str) -> None:
 
 
 def _fingerprint(model_path: str) -> str:
-    """Samples from all over the weight files, so a model may be moved but not trained again. A hub id is itself."""
+    """A model may be moved, but not trained again. A hub id is itself."""
     folder = Path(model_path).expanduser()
-    if not folder.is_dir():
-        return model_path
-    digest = hashlib.sha256()
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
-        with path.open("rb") as file:
-            for sample in range(_SAMPLES):
-                file.seek(path.stat().st_size * sample // _SAMPLES)
-                digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()
+    return fingerprint_model(folder) if folder.is_dir() else model_path

@@ -1,96 +1,105 @@
-"""Attention for one round of the training forward, plugged in through transformers' AttentionInterface."""
+"""Causal attention for packed pieces, each of which is the end of its row's keys.
 
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+Queries are [tokens, heads, size], keys and values [seen tokens, key heads, size], and the result is like the queries.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 import torch
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import eager_mask
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from torch.nn.functional import scaled_dot_product_attention
 
-from .errors import HyReaError
+Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tensor]  # the float is the dropout
+Lengths = Sequence[int]
 
-MODEL_TYPES = ("llama", "qwen2", "qwen3")
-_EAGER = "hyrea_eager"
+CALL_COST = 1 << 21  # multiplications that take about as long as one more call
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where a round's packed tokens sit once each of its rows is padded to a common length."""
-
-    queries: torch.Tensor  # [rows, longest piece], indices into this round's tokens
-    keys: torch.Tensor  # [rows, longest prefix], indices into the tokens of all rounds so far
-    mask: torch.Tensor | None  # [rows, 1, longest piece, longest prefix]; None is plain causal attention
-    outputs: torch.Tensor  # [tokens], indices into the flattened `queries`
-
-
-@dataclass
-class Round:
-    layout: Layout
-    earlier: tuple[dict[int, torch.Tensor], ...]  # per earlier round and layer, [tokens, kv heads, 2 * head size]
-    needs_grad: bool
-    # Filled by the forward, then taken away. A checkpointed layer holds this object, so keeping the layer's own
-    # keys here would close a cycle through the autograd graph that Python cannot collect.
-    produced: dict[int, torch.Tensor] | None
+def choose_kernel(
+    device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int
+) -> Callable[[Lengths, Lengths], Attend]:
+    """Returns what makes one round's attention from the lengths of its queries and of its keys."""
+    if device.type == "cuda" and dtype.itemsize == 2 and varlen_agrees(device, dtype, heads, key_heads, size):
+        return functools.partial(varlen, device=device)
+    return functools.partial(masked, device=device, dtype=dtype, width=heads * size)
 
 
-def check_model(config: Any) -> None:
-    """Refuses a model whose result depends on more than full causal attention at fixed positions."""
-    if config.model_type not in MODEL_TYPES:
-        raise HyReaError(f"HyRea supports the model types {', '.join(MODEL_TYPES)}, not {config.model_type}.")
-    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
-        raise HyReaError("HyRea cannot reproduce sliding-window attention. Use a model without use_sliding_window.")
-    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
-    if (kind := rope.get("rope_type", rope.get("type"))) in ("dynamic", "longrope"):
-        raise HyReaError(f"HyRea cannot reproduce {kind} RoPE scaling, which changes with the length of the batch.")
+def varlen(queries: Lengths, keys: Lengths, device: torch.device) -> Attend:
+    """One call of torch's FlashAttention, whose causal mask aligns the last query with the last key."""
+    starts = torch.tensor([[0, *accumulate(queries)], [0, *accumulate(keys)]], dtype=torch.int32)
+    query_starts, key_starts = starts.to(device, non_blocking=True)
+    longest = max(2, *queries), max(2, *keys)  # 1 would select the kernel that is meant for decoding
+
+    def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> torch.Tensor:
+        kernel = torch.ops.aten._flash_attention_forward
+        return kernel(query, key, value, query_starts, key_starts, *longest, dropout, True, False)[0]
+
+    return attend
 
 
-def install_attention(config: Any) -> None:
-    """Makes the model's attention function understand rounds. Any other call reaches the function as before."""
-    check_model(config)
-    if config._attn_implementation in ("eager", _EAGER, None):  # the one kind that transformers does not register
-        AttentionMaskInterface.register(_EAGER, eager_mask)
-        config._attn_implementation = _EAGER
-    name = config._attn_implementation
-    stock = ALL_ATTENTION_FUNCTIONS.get(name, _models_own_eager)
-    if not isinstance(stock, _Dispatch):
-        AttentionInterface.register(name, _Dispatch(stock))
+def masked(queries: Lengths, keys: Lengths, device: torch.device, dtype: torch.dtype, width: int) -> Attend:
+    """Runs anywhere, with one call for each row. Small rows share a call, and a mask keeps them apart."""
+    groups: list[list[tuple[int, int]]] = []
+    query_counts: list[int] = []
+    key_counts: list[int] = []
+    for asks, sees in zip(queries, keys, strict=True):
+        if not groups or (query_counts[-1] * sees + key_counts[-1] * asks) * width > CALL_COST:
+            groups, query_counts, key_counts = [*groups, []], [*query_counts, 0], [*key_counts, 0]
+        groups[-1].append((asks, sees))
+        query_counts[-1] += asks
+        key_counts[-1] += sees
+    masks = [_mask(group, device, dtype) for group in groups]
+
+    def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> torch.Tensor:
+        # The key heads stand in for the batch, and each is repeated for its query heads without a copy.
+        query = query.unflatten(1, (key.shape[1], -1))
+        key, value = (tensor[:, :, None].expand(-1, *query.shape[1:]) for tensor in (key, value))
+        asked = query.movedim(0, 2).split(query_counts, dim=2)
+        seen = (tensor.movedim(0, 2).split(key_counts, dim=2) for tensor in (key, value))
+        outputs = [
+            scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=mask is None)
+            for query, key, value, mask in zip(asked, *seen, masks, strict=True)
+        ]
+        return torch.cat([output.movedim(2, 0) for output in outputs]).flatten(1, 2)
+
+    return attend
 
 
-def _models_own_eager(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-    return sys.modules[type(module).__module__].eager_attention_forward(module, *args, **kwargs)
+def _mask(group: list[tuple[int, int]], device: torch.device, dtype: torch.dtype) -> torch.Tensor | None:
+    """[queries, keys], to be added to the scores. None is the plain causal mask."""
+    if len(group) == 1 and group[0][0] == group[0][1]:
+        return None
+    bounds, start = [], 0
+    for asks, sees in group:
+        bounds += [(start, start + sees - back) for back in range(asks, 0, -1)]
+        start += sees
+    first, last = torch.tensor(bounds).to(device, non_blocking=True).split(1, dim=1)
+    key = torch.arange(start, device=device)
+    return torch.where((first <= key) & (key <= last), 0.0, -torch.inf).to(dtype)
 
 
-@dataclass(frozen=True)
-class _Dispatch:
-    stock: Callable[..., Any]
+@functools.cache
+def varlen_agrees(device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int) -> bool:
+    """FlashAttention is a private operator of torch, so it is used only once it has matched `masked` on this device."""
+    queries, keys = [1, 5, 3, 150], [4, 5, 200, 300]
+    shapes = [(sum(queries), heads, size), *[(sum(keys), key_heads, size)] * 2]
 
-    def __call__(self, *args: Any, hyrea_round: Round | None = None, **kwargs: Any) -> Any:
-        if hyrea_round is None:
-            return self.stock(*args, **kwargs)
-        module, query, key, value = args[:4]
-        return _attend(hyrea_round, module, query, key, value, kwargs["scaling"], kwargs["dropout"]), None
+    def results(attend: Attend) -> list[torch.Tensor]:
+        generator = torch.Generator().manual_seed(0)
+        query, key, value = (torch.randn(s, generator=generator).to(device, dtype).requires_grad_() for s in shapes)
+        output = attend(query, key, value, 0.0)
+        return [output, *torch.autograd.grad(output, (query, key, value), query.detach())]
 
-
-def _attend(
-    this: Round, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
-) -> torch.Tensor:
-    """[1, heads, tokens, head size] in, [1, tokens, heads, head size] out."""
-    own = torch.cat([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=-1)
-    if this.produced is not None:
-        if this.needs_grad and not torch.is_grad_enabled():
-            raise HyReaError("Reentrant checkpointing would lose the gradient between rounds. Set use_reentrant=False.")
-        this.produced[module.layer_idx] = own
-    seen = torch.cat([*(layers[module.layer_idx] for layers in this.earlier), own]) if this.earlier else own
-    keys, values = _padded(seen, this.layout.keys).chunk(2, dim=-1)
-    queries = _padded(query[0].transpose(0, 1), this.layout.queries)
-    output, _ = sdpa_attention_forward(module, queries, keys, values, this.layout.mask, dropout=dropout, scaling=scale)
-    return output.flatten(0, 1).index_select(0, this.layout.outputs)[None]
-
-
-def _padded(tokens: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-    """[tokens, heads, size] to [rows, heads, length, size]."""
-    return tokens.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
+    with torch.inference_mode(False), torch.enable_grad():
+        expected = results(masked(queries, keys, device, dtype, heads * size))
+        try:
+            pairs = zip(results(varlen(queries, keys, device)), expected, strict=True)
+            if all((got - want).float().norm() < 0.05 * want.float().norm() for got, want in pairs):
+                return True
+            cause = "its results differ from plain attention's"
+        except RuntimeError as error:
+            cause = str(error).partition("\n")[0]
+    warnings.warn(f"HyRea is using slower attention, as it cannot use FlashAttention here: {cause}", stacklevel=2)
+    return False

@@ -6,10 +6,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 
+def cache_path(name: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hyrea"
+    return Path(os.environ.get("HYREA_CACHE") or default).absolute() / name
+
+
 def cached_file(name: str, write: Callable[[Path], object]) -> Path:
     """The cache's file of that name. If it is missing, `write` makes it; nobody ever sees half of one."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hyrea"
-    path = Path(os.environ.get("HYREA_CACHE") or default).absolute() / name
+    path = cache_path(name)
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f"draft-{uuid.uuid4().hex}{path.suffix}")

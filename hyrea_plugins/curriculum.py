@@ -11,6 +11,7 @@ import numpy as np
 from .errors import HyReaError
 
 Range = tuple[int, int]  # of tokens: first, and one past the last
+LIMIT = 1000
 
 
 @dataclass(frozen=True)
@@ -22,28 +23,38 @@ class ColdStartOptions:
     data_growth: float = 0.1
     switch_weight: float = 4.0
     readout_weight: float = 0.0
+    splitter: str | None = None
+    two_pass: bool | None = None
+    gather_share: float = 0.5
 
     def __post_init__(self) -> None:
         if self.latents_per_span < 1:
             raise HyReaError("hyrea.latents_per_span must be at least 1.")
-        for name in ("max_replaced_share", "data_growth"):
+        for name in ("latents_per_span", "max_replaced_steps"):
+            if getattr(self, name) > LIMIT:
+                raise HyReaError(f"hyrea.{name} may be at most {LIMIT}, got {getattr(self, name)}.")
+        for name in ("max_replaced_share", "data_growth", "gather_share"):
             if getattr(self, name) > 1:
                 raise HyReaError(f"hyrea.{name} is a share, from 0 to 1; got {getattr(self, name)}.")
 
 
-def choose_steps(
-    steps: Sequence[Range], entropies: Sequence[float], solution_tokens: int, stage: int, options: ColdStartOptions
+def replacement_order(
+    steps: Sequence[Range], entropies: Sequence[float], solution_tokens: int, options: ColdStartOptions
 ) -> list[Range]:
-    """The token ranges that become spans at a stage, in order. `steps` leaves out those that must stay visible."""
+    """The steps that go latent: the first at stage 1, and so on. `steps` leaves out those that must stay visible."""
     budget = options.max_replaced_share * solution_tokens
-    chosen: list[Range] = []
+    order: list[Range] = []
     for _, (start, end) in sorted(zip(entropies, steps, strict=True)):
-        if len(chosen) < stage and options.latents_per_span + 2 < end - start <= budget:
-            chosen.append((start, end))
+        if len(order) < options.max_replaced_steps and options.latents_per_span + 2 < end - start <= budget:
+            order.append((start, end))
             budget -= end - start
+    return order
 
+
+def spans_at(stage: int, order: Sequence[Range], options: ColdStartOptions) -> list[Range]:
+    """The token ranges that become spans at a stage, from left to right."""
     ranges: list[Range] = []
-    for start, end in sorted(chosen):
+    for start, end in sorted(order[:stage]):
         joins = options.merge_adjacent and ranges and ranges[-1][1] == start
         ranges.append((ranges.pop()[0] if joins else start, end))
     return ranges
@@ -72,7 +83,7 @@ class Schedule:
             ends = np.round(np.cumsum([0, *shares]) / sum(shares) * (max_updates - last - 1)).astype(int)
             self.stage_updates = (np.diff(ends) + 1).tolist()
         self._starts = list(accumulate((updates * batch for updates in self.stage_updates), initial=0))
-        self._seed = seed
+        self.seed, self.batch = seed, batch
         self._admission = np.random.default_rng(seed).permutation(rows)  # a stage has a prefix of this
         self._shuffled: tuple[tuple[int, int], np.ndarray] | None = None
 
@@ -86,6 +97,6 @@ class Schedule:
         count = self.stage_rows[stage]
         lap, place = divmod(index - self._starts[stage], count)
         if self._shuffled is None or self._shuffled[0] != (stage, lap):
-            generator = np.random.default_rng([self._seed, stage, lap])
+            generator = np.random.default_rng([self.seed, stage, lap])
             self._shuffled = (stage, lap), generator.permutation(self._admission[:count])
         return stage, int(self._shuffled[1][place])

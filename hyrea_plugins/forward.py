@@ -4,17 +4,17 @@ Each row is cut before every `<latent>`. Round r runs the r-th piece of all rows
 starts with the last hidden state of the piece before it, and attends to its row's keys from earlier rounds.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from .attention import Layout, Round, install_attention
+from .attention import choose_kernel
 from .errors import HyReaError
+from .layer import Carried, Context, check_config, check_layer, normalise, run_layer
+from .plan import Plan, make_plan
+from .shards import is_sharded
 from .spec import require_spec
 
 
@@ -25,94 +25,72 @@ def latent_hidden_states(
 
     Gradients flow through the latents. Padding may be on either side, and its hidden states are zero.
     """
-    spec = require_spec(model.config)
-    real = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
-    if input_ids.dim() != 2 or real.shape != input_ids.shape:
-        raise HyReaError(f"input_ids and attention_mask must be [batch, length], got {input_ids.shape}, {real.shape}.")
-    install_attention(model.config)
-    pieces, order = _plan((input_ids == spec.latent_id).cpu(), real.cpu(), input_ids.device)
-    embeddings = model.get_input_embeddings()(input_ids.flatten()[order])
-    decoder = model.get_decoder()
-    unused_mask = embeddings.new_zeros(1, 1, 1, 1)  # given a 4D mask, transformers builds none of its own
-
-    hidden: list[torch.Tensor] = []
-    earlier: tuple[dict[int, torch.Tensor], ...] = ()
-    with _non_reentrant_checkpointing(decoder):
-        for piece, inputs in zip(pieces, embeddings.split([len(piece.positions) for piece in pieces]), strict=True):
-            if hidden:
-                inputs = inputs.index_copy(0, piece.latents, hidden[-1].to(inputs).index_select(0, piece.sources))
-            produced: dict[int, torch.Tensor] = {}
-            this = Round(piece.layout, earlier, torch.is_grad_enabled(), produced)
-            output = decoder(
-                inputs_embeds=inputs[None],
-                position_ids=piece.positions[None],
-                attention_mask=unused_mask,
-                use_cache=False,
-                hyrea_round=this,
-            )
-            this.produced = None
-            if len(produced) != model.config.num_hidden_layers:
-                raise HyReaError("Another library has replaced this model's attention, so rounds cannot run on it.")
-            hidden.append(output.last_hidden_state[0])
-            earlier += (produced,)
-
-    packed = torch.cat(hidden)
-    padded = packed.new_zeros(input_ids.numel(), packed.shape[1]).index_copy(0, order.to(packed.device), packed)
+    plan = plan_batch(model, input_ids, attention_mask)
+    if is_sharded(model.get_decoder().layers[0]):
+        raise HyReaError("latent_hidden_states needs whole weights, but ZeRO-3 or FSDP has sharded this model's.")
+    embeddings = model.get_input_embeddings()(input_ids.flatten()[plan.order])
+    packed, _ = run_rounds(model.get_decoder(), embeddings, plan)
+    padded = packed.new_zeros(input_ids.numel(), packed.shape[1]).index_copy(0, plan.order, packed)
     return padded.unflatten(0, input_ids.shape)
 
 
-@dataclass(frozen=True)
-class _Pieces:
-    """One round's share of every row, packed row after row."""
-
-    positions: torch.Tensor  # [tokens]
-    latents: torch.Tensor  # [rows], where each piece starts
-    sources: torch.Tensor  # [rows], where the piece before it ends, in the round before
-    layout: Layout
-
-
-def _plan(is_latent: torch.Tensor, real: torch.Tensor, device: torch.device) -> tuple[list[_Pieces], torch.Tensor]:
-    """Also returns the flat index of each real token, in the order in which the rounds compute them."""
-    if not real.any():
-        raise HyReaError("The batch holds no tokens: attention_mask is all zeros.")
-    position = real.cumsum(1) - 1
-    if (is_latent & real & (position == 0)).any():
-        raise HyReaError("A row starts with <latent>, which needs a position before it to take its input from.")
-    flat = real.flatten().nonzero()[:, 0]
-    round_of, by_round = (is_latent & real).cumsum(1).flatten()[flat].sort(stable=True)
-    order = flat[by_round]
-    row, position = order // real.shape[1], position.flatten()[order]
-    computed_at = torch.zeros(real.shape, dtype=torch.long)  # [row, position] to its index in `order`
-    computed_at[row, position] = torch.arange(len(order))
-
-    pieces, start, previous_start = [], 0, 0
-    for size in round_of.bincount().tolist():
-        rows, lengths = row[start : start + size].unique_consecutive(return_counts=True)
-        positions = position[start : start + size]
-        firsts = lengths.cumsum(0) - lengths
-        steps = torch.arange(int(lengths.max()))
-        queries = firsts[:, None] + torch.minimum(steps, lengths[:, None] - 1)  # padding repeats the last token
-        keys = computed_at[rows, : int(positions.max()) + 1].clamp(max=start + size - 1)
-        outputs = (steps < lengths[:, None]).flatten().nonzero()[:, 0]
-        sources = computed_at[rows, positions[firsts] - 1] - previous_start
-        positions, firsts, sources, queries, keys, outputs = (
-            index.to(device) for index in (positions, firsts, sources, queries, keys, outputs)
-        )
-        mask = torch.arange(keys.shape[1], device=device) <= positions[queries][:, None, :, None] if start else None
-        pieces.append(_Pieces(positions, firsts, sources, Layout(queries, keys, mask, outputs)))
-        previous_start, start = start, start + size
-    return pieces, order.to(device)
+def plan_batch(model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor | None) -> Plan:
+    spec = require_spec(model.config)
+    check_config(model.config)
+    real = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
+    if input_ids.dim() != 2 or real.shape != input_ids.shape:
+        raise HyReaError(f"input_ids and attention_mask must be [batch, length], got {input_ids.shape}, {real.shape}.")
+    return make_plan(input_ids == spec.latent_id, real)
 
 
-@contextmanager
-def _non_reentrant_checkpointing(decoder: torch.nn.Module) -> Iterator[None]:
-    """A reentrant checkpoint records no graph for a layer's keys, so later rounds could not reach them."""
-    layers: list[Any] = [module for module in decoder.modules() if getattr(module, "gradient_checkpointing", False)]
-    stock = [layer._gradient_checkpointing_func for layer in layers]
-    for layer in layers:
-        layer._gradient_checkpointing_func = partial(checkpoint, use_reentrant=False)
-    try:
-        yield
-    finally:
-        for layer, function in zip(layers, stock, strict=True):
-            layer._gradient_checkpointing_func = function
+def run_rounds(
+    decoder: Any, embeddings: torch.Tensor, plan: Plan, frozen: Callable[[Any], Any] | None = None, lean: bool = False
+) -> tuple[torch.Tensor, list[torch.Tensor]]:
+    """From embeddings to last hidden states, both [tokens, hidden] in the plan's order, and each later round's latents.
+
+    With `frozen`, what it returns runs in place of each layer and of the final norm, and the latents require a
+    gradient. If `lean`, or under gradient checkpointing, each layer is asked for and run again in the backward.
+    """
+    fetch = frozen or (lambda module: module)
+    recompute = torch.is_grad_enabled() and (lean or (decoder.gradient_checkpointing and decoder.training))
+    contexts, memory_shape = _contexts(decoder, embeddings, plan)
+    carried = [Carried(embeddings.new_empty(memory_shape, dtype=contexts[0].dtype), {}) for _ in decoder.layers]
+
+    def run(number: int, hidden: torch.Tensor, context: Context, state: Carried) -> tuple[torch.Tensor, Carried]:
+        layer = fetch(decoder.layers[number])
+        if context is contexts[0]:
+            check_layer(layer)
+        return run_layer(layer, hidden, context, state)
+
+    norm = fetch(decoder.norm)
+    outputs: list[torch.Tensor] = []
+    latents = []
+    for context, hidden in zip(contexts, embeddings.split([len(each.cos) for each in contexts]), strict=True):
+        if outputs:
+            latent = outputs[-1].index_select(0, context.round.sources).to(hidden.dtype)
+            latents.append(latent.requires_grad_() if frozen else latent)
+            hidden = hidden.index_copy(0, context.round.latents, latent)
+        for number, state in enumerate(carried):
+            # Never reentrant, whatever the model asks for: that kind would lose the gradient between rounds.
+            hidden, carried[number] = (
+                checkpoint(run, number, hidden, context, state, use_reentrant=False)
+                if recompute
+                else run(number, hidden, context, state)
+            )
+        outputs.append(normalise(norm, hidden))
+    return torch.cat(outputs), latents
+
+
+def _contexts(decoder: Any, embeddings: torch.Tensor, plan: Plan) -> tuple[list[Context], tuple[int, int, int]]:
+    """Also returns the shape of a layer's keys and values."""
+    config, device = decoder.config, embeddings.device
+    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else embeddings.dtype
+    cos, sin = (table[0, :, None] for table in decoder.rotary_emb.forward(embeddings, plan.positions[None]))
+    size = cos.shape[-1]
+    sin = torch.cat([-sin[..., : size // 2], sin[..., size // 2 :]], dim=-1)
+    kernel = choose_kernel(device, dtype, config.num_attention_heads, config.num_key_value_heads, size)
+    contexts = [
+        Context(this, kernel(this.piece_lengths, this.seen_lengths), cos[this.tokens], sin[this.tokens], dtype)
+        for this in plan.rounds
+    ]
+    return contexts, (len(embeddings), 2 * config.num_key_value_heads, size)

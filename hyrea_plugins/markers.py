@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from .errors import HyReaError
+from .shards import editable
 from .spec import MARKERS, Spec, find_spec
 
 NOISE = 0.1  # of the vocabulary's spread: tells the markers apart, yet keeps them near the mean
@@ -28,19 +29,21 @@ def add_markers(model: Any, tokenizer: Any, latents_per_span: int = 1) -> Spec:
     tokenizer.add_tokens(list(MARKERS), special_tokens=True)
     start_id, latent_id, end_id = ids = tokenizer.convert_tokens_to_ids(list(MARKERS))
 
-    table = model.get_input_embeddings().weight
-    old_rows = len(table)
-    fits = max(ids) < old_rows
-    trained = saved is not None or (fits and None not in known and _are_distinct(table[ids]))
-    if not fits:
-        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    if not trained:
-        _initialise(model, ids, word_rows=min(old_rows, *ids))
+    spec, old_rows = Spec(start_id, latent_id, end_id, latents_per_span), model.config.vocab_size
+    set_spec(model, spec)
+    tables = list(dict.fromkeys([model.get_input_embeddings().weight, model.get_output_embeddings().weight]))
+    with editable(tables):
+        if saved is None and not (max(ids) < old_rows and None not in known and _are_distinct(tables[0][ids])):
+            _initialise(tables, ids, word_rows=min(old_rows, *ids))
+    return spec
 
-    spec = Spec(start_id, latent_id, end_id, latents_per_span)
+
+def set_spec(model: Any, spec: Spec) -> None:
+    """Makes room for the markers' rows, without filling them, and records the spec in the model's config."""
+    if max(spec.marker_ids) >= model.config.vocab_size:
+        model.resize_token_embeddings(max(spec.marker_ids) + 1, mean_resizing=False)
     model.config.hyrea = spec.to_key()
     model.generation_config.repetition_penalty = 1.0  # it would punish every span after the first
-    return spec
 
 
 def _are_distinct(rows: torch.Tensor) -> bool:
@@ -50,9 +53,9 @@ def _are_distinct(rows: torch.Tensor) -> bool:
 
 
 @torch.no_grad()
-def _initialise(model: Any, ids: list[int], word_rows: int) -> None:
+def _initialise(tables: list[torch.Tensor], ids: list[int], word_rows: int) -> None:
     generator = torch.Generator().manual_seed(0)
-    for table in dict.fromkeys([model.get_input_embeddings().weight, model.get_output_embeddings().weight]):
+    for table in tables:
         spread, mean = torch.std_mean(table[:word_rows].float(), dim=0)
         noise = torch.randn(len(ids), table.shape[1], generator=generator).to(table.device)
         table[ids] = (mean + NOISE * spread * noise).to(table.dtype)

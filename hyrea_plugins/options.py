@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import fields
 from difflib import get_close_matches
+from types import NoneType
 from typing import Any, TypeVar
 
 from .errors import HyReaError
@@ -14,6 +15,8 @@ _KINDS: dict[Any, tuple[tuple[type, ...], str]] = {
     bool: ((bool,), "true or false"),
     int: ((int,), "a whole number, 0 or more"),
     float: ((int, float), "a number, 0 or more"),
+    bool | None: ((bool, NoneType), "true, false or null"),
+    str | None: ((str, NoneType), "text or null"),
 }
 
 
@@ -28,6 +31,6 @@ def parse_options(kind: type[Options], section: Any) -> Options:
             hint = f"Did you mean {guesses[0]}?" if guesses else f"The options are {', '.join(types)}."
             raise HyReaError(f"Unknown option hyrea.{name}. {hint}")
         accepted, wording = _KINDS[types[name]]
-        if type(value) not in accepted or not 0 <= value < math.inf:
+        if type(value) not in accepted or (isinstance(value, int | float) and not 0 <= value < math.inf):
             raise HyReaError(f"hyrea.{name} must be {wording}, got {value!r}.")
     return kind(**section)

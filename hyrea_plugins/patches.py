@@ -43,6 +43,20 @@ PATCHES = [
         "transformers 4.57 cannot load the tokenizer settings that transformers 5 saves.",
     ),
     Patch(
+        "transformers",
+        "transformers.integrations.peft:PeftAdapterMixin.load_adapter",
+        "hyrea_plugins.adapters:refuse_native_loading",
+        "It silently skips the rows that an adapter has trained for the markers.",
+    ),
+    *(
+        Patch("peft", target, f"hyrea_plugins.adapters:{wrapper}", "An adapter must bring the `hyrea` key with it.")
+        for target, wrapper in (
+            ("peft.config:PeftConfigMixin.to_dict", "write_key"),
+            ("peft.config:PeftConfigMixin.from_peft_type", "read_key"),
+            ("peft.tuners.tuners_utils:BaseTuner.inject_adapter", "apply_key"),
+        )
+    ),
+    Patch(
         "math-verify",
         "hyrea_plugins.reward.verdict:PSParser.AtomContext",
         "hyrea_plugins.reward.verdict:atom_context",
@@ -59,6 +73,36 @@ PATCHES = [
         "llamafactory.data.loader:_get_dataset_processor",
         "llamafactory_ext.stage:dataset_processor",
         "Rows need their steps, and must not be cut at cutoff_len.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.train.sft.workflow:get_dataset",
+        "llamafactory_ext.stage:get_dataset",
+        "Plans the stages and scores the steps, before the model that trains is loaded and sharded.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.model.loader:patch_model",
+        "llamafactory_ext.stage:patch_model",
+        "The markers must be there before an adapter is.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.model.adapter:get_peft_model",
+        "llamafactory_ext.stage:get_peft_model",
+        "LoRA must train the markers' rows too.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.model.loader:load_tokenizer",
+        "llamafactory_ext.lora:adapters_tokenizer",
+        "The base model's tokenizer lacks the markers and the training prompt.",
+    ),
+    Patch(
+        "llamafactory",
+        "llamafactory.data.template:Template.fix_jinja_template",
+        "llamafactory_ext.prompt:keep_saved_prompt",
+        "Exporting would replace the training prompt with the template's own.",
     ),
     Patch(
         "llamafactory",

@@ -1,19 +1,23 @@
 """Serves the processed rows through the curriculum. Spans are put in as a row is read, so nothing is copied."""
 
+import random
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from llamafactory.extras.logging import get_logger
 
-from hyrea_plugins.curriculum import ColdStartOptions, Schedule, choose_steps
+from hyrea_plugins.curriculum import ColdStartOptions, Range, Schedule, replacement_order, spans_at
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.examples import Example, make_example
+from hyrea_plugins.examples import Example, collate, make_example
+from hyrea_plugins.scoring import Entropies
 from hyrea_plugins.spec import Spec
 
 logger = get_logger("llamafactory.hyrea")
+
+Item = tuple[Example, int, int]  # with the number of tokens that its spans replace, and that its solution had
 
 
 def usable_rows(dataset: Any) -> Any:
@@ -35,35 +39,68 @@ def usable_rows(dataset: Any) -> Any:
     return dataset.select(kept, keep_in_memory=True)
 
 
-class CurriculumDataset(torch.utils.data.Dataset[Example]):
-    def __init__(
-        self,
-        rows: Any,
-        entropies: tuple[np.ndarray, np.ndarray] | None,
-        order: Schedule | Sequence[tuple[int, int]],
-        spec: Spec,
-        options: ColdStartOptions,
-    ) -> None:
-        """`order` gives (stage, row). `entropies` is `score_dataset`'s result, which stage 0 does without."""
-        self._rows, self._entropies, self._order, self._spec, self._options = rows, entropies, order, spec, options
+@dataclass(frozen=True)
+class Row:
+    input_ids: list[int]
+    labels: list[int]
+    steps: list[Range]  # that may go latent
+    solution: Range
+    entropies: list[float]  # of `steps`
+    order: list[Range]  # in which steps do go latent
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    dataset: Any
+    entropies: Entropies | None  # None if no step is to be replaced
+    options: ColdStartOptions
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def read(self, numbers: Sequence[int]) -> list[Row]:
+        columns, rows = self.dataset[list(numbers)], []
+        for at, number in enumerate(numbers):
+            steps, (first, last) = [(start, end) for start, end in columns["steps"][at]], columns["solution"][at]
+            entropies = self.entropies.of_row(number) if self.entropies else []
+            order = replacement_order(steps, entropies, last - first, self.options) if entropies else []
+            rows.append(Row(columns["input_ids"][at], columns["labels"][at], steps, (first, last), entropies, order))
+        return rows
+
+    def sample(self, count: int) -> list[Row]:
+        """At most `count` rows from all over the data, the same on every rank."""
+        return self.read(sorted(random.Random(0).sample(range(len(self)), min(count, len(self)))))
+
+
+class CurriculumDataset(torch.utils.data.Dataset[Item]):
+    def __init__(self, rows: ScoredRows, order: Schedule | Sequence[tuple[int, int]], spec: Spec) -> None:
+        """`order` gives (stage, row). A negative stage makes a filler, which counts for nothing."""
+        self._rows, self._order, self._spec = rows, order, spec
 
     def __len__(self) -> int:
         return len(self._order)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int) -> Item:
         return self.__getitems__([index])[0]
 
-    def __getitems__(self, indices: list[int]) -> list[Example]:
-        places = [self._order[index] for index in indices]
-        rows = self._rows[[number for _, number in places]]
-        examples = []
-        for at, (stage, number) in enumerate(places):
-            replaced = []
-            if self._entropies is not None:
-                scores, starts = self._entropies
-                entropies = scores[starts[number] : starts[number + 1]].tolist()
-                replaced = choose_steps(rows["steps"][at], entropies, rows["solution_tokens"][at], stage, self._options)
-            examples.append(
-                make_example(rows["input_ids"][at], rows["labels"][at], replaced, self._spec, self._options)
-            )
-        return examples
+    def __getitems__(self, indices: list[int]) -> list[Item]:
+        stages, numbers = zip(*(self._order[index] for index in indices), strict=True)
+        return [self._item(stage, row) for stage, row in zip(stages, self._rows.read(numbers), strict=True)]
+
+    def _item(self, stage: int, row: Row) -> Item:
+        if stage < 0:
+            return Example(row.input_ids[:1], [], [], []), 0, 0
+        spans = spans_at(stage, row.order, self._rows.options)
+        example = make_example(row.input_ids, row.labels, spans, self._spec, self._rows.options)
+        return example, sum(end - start for start, end in spans), row.solution[1] - row.solution[0]
+
+
+def last_stage(rows: ScoredRows, spec: Spec, batch: int) -> CurriculumDataset:
+    """Each row once. Fillers complete the last global batch, which the trainer would do by repeating rows."""
+    order = [(rows.options.max_replaced_steps, number) for number in range(len(rows))]
+    return CurriculumDataset(rows, order + [(-1, 0)] * (-len(rows) % batch), spec)
+
+
+def collate_items(items: Sequence[Item]) -> dict[str, torch.Tensor]:
+    examples, replaced, tokens = zip(*items, strict=True)
+    return {**collate(examples), "token_counts": torch.tensor([sum(replaced), sum(tokens)])}

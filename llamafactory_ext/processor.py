@@ -1,19 +1,34 @@
 """Tokenises each row once, as stock SFT does, and notes which token ranges are steps that may go latent."""
 
 import copy
+import hashlib
+import inspect
 import sys
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from llamafactory.data.processor import SupervisedDatasetProcessor
 
 from hyrea_plugins.curriculum import Range
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.reward.answers import box_final_answer, last_box
 from hyrea_plugins.spec import has_marker
-from hyrea_plugins.steps import THINK_TAGS, split_steps, token_bounds
+from hyrea_plugins.splitters import load_splitter, splitter_source
+from hyrea_plugins.steps import THINK_TAGS, token_bounds
+
+_INTEGERS = pa.list_(pa.int32())
+_SCHEMA = pa.schema(
+    {
+        "input_ids": _INTEGERS,
+        "labels": _INTEGERS,
+        "steps": pa.list_(_INTEGERS),
+        "solution": _INTEGERS,
+        "left_out": pa.string(),
+    }
+)
 
 
 class _LeftOut(Exception):
@@ -22,32 +37,36 @@ class _LeftOut(Exception):
 
 @dataclass
 class StepProcessor(SupervisedDatasetProcessor):
-    """The output does not depend on the stage or on any `hyrea:` option."""
+    """The output does not depend on the stage, or on any `hyrea:` option but the splitter."""
 
     template: Any
     tokenizer: Any
     processor: Any
     data_args: Any
-    version: int = 1  # `datasets` caches by these fields, not by the code: raise it when the output changes
+    splitter: str | None = None
+    code: str = ""  # `datasets` caches by these fields, so this one stands for the code
 
-    def preprocess_dataset(self, examples: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    @classmethod
+    def like(cls, plain: SupervisedDatasetProcessor, splitter: str | None) -> "StepProcessor":
+        own = (Path(inspect.getfile(each)).read_bytes() for each in (cls, last_box, token_bounds))
+        code = hashlib.sha256(b"".join([*own, splitter_source(splitter)])).hexdigest()
+        return cls(plain.template, plain.tokenizer, plain.processor, plain.data_args, splitter, code)
+
+    def preprocess_dataset(self, examples: dict[str, list[Any]]) -> pa.Table:
         """A row that cannot be used keeps its place, with the cause in `left_out`, for the trainer to count."""
         uncut = copy.copy(self.data_args)
         uncut.cutoff_len = sys.maxsize
         stock = replace(self, data_args=uncut)
-        columns = defaultdict(list)
+        rows = []
         for values in zip(*examples.values(), strict=True):
             example = dict(zip(examples, values, strict=True))
             try:
                 row = {**self._encode(stock, example), "left_out": ""}
             except _LeftOut as cause:
                 question = str(example["_prompt"][-1]["content"]) if example["_prompt"] else ""
-                # Not empty lists, from which Arrow could not infer the columns' types.
-                row = {"input_ids": [0], "labels": [0], "steps": [(0, 0)], "solution_tokens": 0}
-                row["left_out"] = f"{cause}\n{question[:60]}"
-            for name, value in row.items():
-                columns[name].append(value)
-        return columns
+                row = {"left_out": f"{cause}\n{question[:60]}"}
+            rows.append(row)
+        return pa.Table.from_pylist(rows, _SCHEMA)
 
     def print_data_example(self, example: dict[str, Any]) -> None:
         if not example["left_out"]:
@@ -70,10 +89,10 @@ class StepProcessor(SupervisedDatasetProcessor):
         input_ids, labels = stock._encode_data_example(prompt, answer, system, example["_tools"], [], [], [])
         if len(input_ids) > self.data_args.cutoff_len:
             raise _LeftOut(f"are longer than cutoff_len ({self.data_args.cutoff_len})")
-        steps, solution_tokens = self._locate_steps(solution, input_ids)
-        return {"input_ids": input_ids, "labels": labels, "steps": steps, "solution_tokens": solution_tokens}
+        steps, whole = self._locate_steps(solution, input_ids)
+        return {"input_ids": input_ids, "labels": labels, "steps": steps, "solution": whole}
 
-    def _locate_steps(self, solution: str, input_ids: list[int]) -> tuple[list[Range], int]:
+    def _locate_steps(self, solution: str, input_ids: list[int]) -> tuple[list[Range], Range]:
         slots = self.template.format_assistant.apply(content=solution)
         text = next((slot for slot in slots if isinstance(slot, str) and solution in slot), "")
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
@@ -86,13 +105,13 @@ class StepProcessor(SupervisedDatasetProcessor):
                 "<think> tags, set `enable_thinking: true`."
             )
 
-        steps = split_steps(solution)
+        steps = load_splitter(self.splitter)(solution)
         bounds = token_bounds(steps, [first for first, _ in encoded["offset_mapping"]], text.index(solution))
         box = last_box(solution)
         answer_at = box[0] if box else len(solution) - 1
         ranges = [
             (start + first, start + last)
             for step, end, (first, last) in zip(steps, accumulate(map(len, steps)), pairwise(bounds), strict=True)
-            if first < last and step.strip() not in THINK_TAGS and not end - len(step) <= answer_at < end
+            if first < last and not any(tag in step for tag in THINK_TAGS) and not end - len(step) <= answer_at < end
         ]
-        return ranges, bounds[-1] - bounds[0]
+        return ranges, (start + bounds[0], start + bounds[-1])

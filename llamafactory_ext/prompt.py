@@ -1,9 +1,12 @@
 """Makes the tokenizer's chat template build the training prompt, so that GRPO and serving ask in the same words."""
 
+import functools
 import json
+from collections.abc import Callable
 from typing import Any
 
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.spec import LATENT
 
 _QUESTION = [{"role": "user", "content": "What is 1 + 1?"}]
 
@@ -26,3 +29,12 @@ def save_prompt_as_default(template: Any, tokenizer: Any) -> None:
         f"No chat template reproduces this `template`'s prompt, {tokenizer.decode(trained)!r}, so the model would be "
         "asked in other words after training. Choose another `template`."
     )
+
+
+def keep_saved_prompt(stock: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(stock)
+    def fix_jinja_template(template: Any, tokenizer: Any) -> None:
+        if not (tokenizer.chat_template and LATENT in tokenizer.get_added_vocab()):
+            stock(template, tokenizer)
+
+    return fix_jinja_template

@@ -1,8 +1,10 @@
-"""Runs `stage: hyrea` as LLaMA-Factory's SFT workflow with our processor and trainer. Other stages are untouched."""
+"""Runs `stage: hyrea` as LLaMA-Factory's SFT workflow, with our data and trainer. Other stages are untouched."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 from hyrea_plugins.curriculum import ColdStartOptions
@@ -11,9 +13,35 @@ from hyrea_plugins.hook import require
 from hyrea_plugins.options import parse_options
 from hyrea_plugins.versions import check_version
 
-from .checks import check_recipe
+from .checks import Recipe, check_recipe
 
-_options: ContextVar[ColdStartOptions | None] = ContextVar("hyrea_cold_start", default=None)
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe  # as stock SFT's
+    options: ColdStartOptions
+
+
+_job: ContextVar[Job | None] = ContextVar("hyrea_cold_start", default=None)
+
+
+@contextmanager
+def cold_start(recipe: Recipe) -> Iterator[Job]:
+    """Checks the recipe. Inside, the wrappers below are at work."""
+    if recipe.get("stage") != "hyrea":
+        raise HyReaError(
+            "Only a recipe with `stage: hyrea` is a cold start and reads `hyrea:` options. Set that stage."
+        )
+    check_version("llamafactory")
+    require("llamafactory", "transformers", "peft")
+    recipe = {**recipe, "stage": "sft"}
+    job = Job(recipe, parse_options(ColdStartOptions, recipe.pop("hyrea", None)))
+    check_recipe(recipe, job.options)
+    token = _job.set(job)
+    try:
+        yield job
+    finally:
+        _job.reset(token)
 
 
 def training_function(stock: Callable[..., None]) -> Callable[..., None]:
@@ -22,44 +50,63 @@ def training_function(stock: Callable[..., None]) -> Callable[..., None]:
         recipe = config.get("args")
         if not isinstance(recipe, dict) or (recipe.get("stage") != "hyrea" and "hyrea" not in recipe):
             return stock(config)
-        if recipe.get("stage") != "hyrea":
-            raise HyReaError("The recipe has `hyrea:` options, which only `stage: hyrea` reads. Set that stage.")
-        check_version("llamafactory")
-        require("llamafactory", "transformers")
-        recipe = {**recipe, "stage": "sft"}
-        options = parse_options(ColdStartOptions, recipe.pop("hyrea", None))
-        check_recipe(recipe)
-        token = _options.set(options)
-        try:
-            return stock({**config, "args": recipe})
-        finally:
-            _options.reset(token)
+        with cold_start(recipe) as job:
+            return stock({**config, "args": job.recipe})
 
     return train
 
 
-def dataset_processor(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def get_processor(*args: Any, **kwargs: Any) -> Any:
-        plain = stock(*args, **kwargs)
-        if _options.get() is None:
-            return plain
-        from .processor import StepProcessor
-        from .prompt import save_prompt_as_default
+def _in_a_cold_start(ours: Callable[..., Any]) -> Callable[[Any], Any]:
+    """Makes a wrapper from a function of the job, the stock symbol and its arguments."""
 
-        save_prompt_as_default(plain.template, plain.tokenizer)
-        return StepProcessor(plain.template, plain.tokenizer, plain.processor, plain.data_args)
+    def wrapper(stock: Any) -> Callable[..., Any]:
+        @functools.wraps(stock, updated=())
+        def either(*args: Any, **kwargs: Any) -> Any:
+            job = _job.get()
+            return stock(*args, **kwargs) if job is None else ours(job, stock, *args, **kwargs)
 
-    return get_processor
+        return either
+
+    return wrapper
 
 
-def trainer_class(stock: Callable[..., Any]) -> Callable[..., Any]:
-    def make_trainer(*args: Any, **kwargs: Any) -> Any:
-        options = _options.get()
-        if options is None:
-            return stock(*args, **kwargs)
-        from .trainer import ColdStartTrainer
+@_in_a_cold_start
+def dataset_processor(job: Job, stock: Any, *args: Any, **kwargs: Any) -> Any:
+    from .processor import StepProcessor
+    from .prompt import save_prompt_as_default
 
-        return ColdStartTrainer(options, *args, **kwargs)
+    plain = stock(*args, **kwargs)
+    save_prompt_as_default(plain.template, plain.tokenizer)
+    return StepProcessor.like(plain, job.options.splitter)
 
-    return make_trainer
+
+@_in_a_cold_start
+def get_dataset(job: Job, stock: Any, template: Any, model_args: Any, data_args: Any, args: Any, **kwargs: Any) -> Any:
+    from .preparation import prepare
+
+    load = functools.partial(stock, template, model_args, data_args, args, **kwargs)
+    prepared = prepare(job.recipe, job.options, load, kwargs["tokenizer"], model_args, args)
+    return {"prepared": prepared, "eval_dataset": prepared.evaluation}  # the workflow reads the latter's names
+
+
+@_in_a_cold_start
+def patch_model(job: Job, stock: Any, model: Any, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+    from hyrea_plugins.markers import add_markers
+
+    stock(model, tokenizer, *args, **kwargs)
+    add_markers(model, tokenizer, job.options.latents_per_span)
+
+
+@_in_a_cold_start
+def get_peft_model(job: Job, stock: Any, model: Any, config: Any) -> Any:
+    from .lora import train_marker_rows
+
+    train_marker_rows(job.recipe, model.config, config)
+    return stock(model, config)
+
+
+@_in_a_cold_start
+def trainer_class(job: Job, stock: Any, **kwargs: Any) -> Any:
+    from .trainer import ColdStartTrainer
+
+    return ColdStartTrainer(job.recipe, job.options, **kwargs)

@@ -13,10 +13,10 @@ if not torch.cuda.is_available():
     os.environ["HYREA_DEVICE"] = "cpu"
 hook.install()
 
-from hypothesis import settings  # noqa: E402
+import hypothesis  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
-settings.load_profile("seeded")
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +32,11 @@ def plain_checkpoint(tmp_path_factory):
     import tiny
 
     return tiny.save(tmp_path_factory.mktemp("plain"), *tiny.plain_model())
+
+
+@pytest.fixture
+def settings(plain_checkpoint, tmp_path):
+    """For a cold start."""
+    import sft
+
+    return sft.settings(plain_checkpoint, tmp_path)

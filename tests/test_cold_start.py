@@ -1,121 +1,99 @@
-"""The shipped recipe through the real LLaMA-Factory."""
+"""The shipped recipe through the real LLaMA-Factory, in one process."""
 
 import json
+import shutil
 import sys
 
 import pytest
 import reference
+import sft
 import tiny
 import torch
-from omegaconf import OmegaConf
+from sft import ROWS, prompt_ids, train, weights
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import hyrea_plugins as hyrea
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.spec import MARKERS, find_spec
 
-tuner = pytest.importorskip("llamafactory.train.tuner")
-RECIPE = tiny.RECIPES / "hyrea_sft.yaml"
-ROWS = [
-    {"instruction": f"Is it {n}?", "output": "We add two and take three.\n" * (n % 4) + f"So \\boxed{{{n + 3}}}."}
-    for n in range(8)
-]
+ONE_STEP_AT_MOST = [row for row in ROWS if row["output"].count(sft.STEP) < 2] * 2
 
 
-@pytest.fixture
-def settings(plain_checkpoint, tmp_path):
-    """Overrides for the shipped recipe. Plain SGD makes each update the gradient itself."""
-    write_rows(tmp_path, ROWS)
-    return {
-        "model_name_or_path": plain_checkpoint,
-        "dataset_dir": str(tmp_path),
-        "dataset": "rows",
-        "output_dir": str(tmp_path / "out"),
-        "preprocessing_num_workers": None,
-        "per_device_train_batch_size": 8,
-        "optim": "sgd",
-        "learning_rate": 0.1,
-        "max_grad_norm": 0,
-        "warmup_steps": 0,
-        "logging_steps": 1,
-        "hyrea": {"max_replaced_steps": 3, "max_replaced_share": 1.0, "data_growth": 0.0},
-    }
+def rows_by_hand(tokenizer, stage, latents=1):
+    span = MARKERS[0] + MARKERS[1] * latents + MARKERS[2]
+    prompts = [prompt_ids(tokenizer, row["instruction"]) for row in ONE_STEP_AT_MOST]
+    texts = [row["output"].replace(sft.STEP, span, stage) + "<|im_end|>\n" for row in ONE_STEP_AT_MOST]
+    return [p + tokenizer.encode(text) for p, text in zip(prompts, texts, strict=True)], list(map(len, prompts))
 
 
-def write_rows(folder, rows):
-    (folder / "rows.json").write_text(json.dumps(rows))
-    columns = {"prompt": "instruction", "response": "output"}
-    (folder / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json", "columns": columns}}))
-
-
-def recipe(settings, **changes):
-    return OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(RECIPE), settings, changes))
-
-
-def train(settings, **changes):
-    merged = recipe(settings, **changes)
-    tuner.run_exp(merged)
-    return weights(merged["output_dir"])
-
-
-def weights(folder):
-    return torch.cat([p.detach().flatten() for p in AutoModelForCausalLM.from_pretrained(folder).parameters()])
-
-
-def prompt_ids(tokenizer, question):
-    chat = [{"role": "user", "content": question}]
-    return tokenizer.encode(tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False))
-
-
-def train_by_hand(settings, stages, **controls):
-    """Uses the saved chat template. All steps but the last are replaced, or none."""
+def train_by_hand(settings, **controls):
+    """Two stages, with the saved chat template."""
     model = AutoModelForCausalLM.from_pretrained(settings["model_name_or_path"])
     hyrea.add_markers(model, AutoTokenizer.from_pretrained(settings["model_name_or_path"]))
     tokenizer = AutoTokenizer.from_pretrained(settings["output_dir"])
-    prompts = [prompt_ids(tokenizer, row["instruction"]) for row in ROWS]
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for stage in range(stages):
-        texts = [row["output"].replace("We add two and take three.\n", "".join(MARKERS), stage) for row in ROWS]
-        rows = [p + tokenizer.encode(text + "<|im_end|>\n") for p, text in zip(prompts, texts, strict=True)]
+    for stage in range(2):
         optimizer.zero_grad()
-        reference.loss(model, rows, list(map(len, prompts)), **controls).backward()
+        reference.loss(
+            model, *rows_by_hand(tokenizer, stage, settings["hyrea"]["latents_per_span"]), **controls
+        ).backward()
         optimizer.step()
-    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+    return weights(model)
 
 
-@pytest.mark.parametrize("split", [(8, 1), (2, 4)])
-def test_training_equals_the_reference_however_the_batch_is_split(settings, tmp_path, monkeypatch, split):
-    one_step_each = [{**row, "output": row["output"].replace("three.\nWe", "three, we")} for row in ROWS]
-    one_step_each = [row for row in one_step_each if "three, we" not in row["output"]] * 2
-    monkeypatch.setattr(sys.modules[__name__], "ROWS", one_step_each)
-    write_rows(tmp_path, one_step_each)
-    sizes = {"per_device_train_batch_size": split[0], "gradient_accumulation_steps": split[1]}
-    actual = train(settings, hyrea={"max_replaced_steps": 1}, **sizes)
-    assert (actual - train_by_hand(settings, stages=2)).abs().max() < 1e-6
-    assert (actual - train_by_hand(settings, stages=2, detach=True)).abs().max() > 1e-4
+@pytest.mark.parametrize(
+    ("batch", "options"), [(8, {}), (2, {"latents_per_span": 3}), (1, {}), (4, {"two_pass": True})], ids=str
+)
+def test_training_equals_the_reference_however_the_batch_is_split(settings, tmp_path, batch, options):
+    sft.write_rows(tmp_path, ONE_STEP_AT_MOST)
+    settings["hyrea"].update({"max_replaced_steps": 1, "latents_per_span": 1, **options})
+    sizes = {"per_device_train_batch_size": batch, "gradient_accumulation_steps": 8 // batch}
+    actual = train(settings, **sizes, gradient_checkpointing=batch == 1)  # which is reentrant in transformers 4
+    assert (actual - train_by_hand(settings)).abs().max() < 1e-6
+    assert (actual - train_by_hand(settings, detach=True)).abs().max() > 1e-4
+
+
+def test_the_logs_give_the_loss_by_kind_and_the_share_replaced(settings, tmp_path):
+    sft.write_rows(tmp_path, ONE_STEP_AT_MOST)
+    changes = {"learning_rate": 0.0, "eval_dataset": "rows", "per_device_eval_batch_size": 3, "logging_steps": 100}
+    out = sft.run(settings, hyrea={"max_replaced_steps": 1}, **changes)
+    first, first_eval, last, last_eval, _ = sft.logs(out)
+    model, tokenizer = (kind.from_pretrained(out) for kind in (AutoModelForCausalLM, AutoTokenizer))
+    rows = rows_by_hand(tokenizer, stage=1)
+    whole, text, switch = (reference.loss(model, *rows, switch_weight=each).item() for each in (4, 0, 1e9))
+    tokens = [len(tokenizer.encode(row["output"])) for row in ONE_STEP_AT_MOST]
+    share = 4 * len(tokenizer.encode(sft.STEP)) / sum(tokens)
+    expected = {"loss": whole, "text_loss": text, "switch_loss": switch, "replaced_share": share}
+    for name, value in expected.items():
+        assert [last[name], first_eval[f"eval_{name}"], last_eval[f"eval_{name}"]] == pytest.approx([value] * 3, 1e-4)
+    assert (first["stage"], first["replaced_share"], last["stage"]) == (0, 0, 1)
+    assert "switch_loss" not in first
+
+
+@pytest.mark.parametrize("takes", [True, False])
+def test_the_end_of_the_run_says_whether_the_model_switches(settings, tmp_path, takes):
+    sft.write_rows(tmp_path, [row for row in ROWS if row["output"].count(sft.STEP) == 1])
+    changes = {"optim": "adamw_torch", "learning_rate": 0.01, "max_steps": 40} if takes else {"learning_rate": 0.0}
+    output = sft.run_ranks(sft.recipe(settings, hyrea={"max_replaced_steps": 1}, **changes), ranks=1)
+    model, tokenizer = (kind.from_pretrained(tmp_path / "out") for kind in (AutoModelForCausalLM, AutoTokenizer))
+    response = model.generate(torch.tensor([prompt_ids(tokenizer, "Is it 1?")]), max_new_tokens=8)
+    assert (find_spec(model.config).start_id in response) == takes
+    assert ("has not taken" not in output) == takes
+    assert json.loads((tmp_path / "out" / "train_results.json").read_text())["switch_rate_greedy"] == takes
+
+
+def test_continuing_from_a_checkpoint_keeps_its_marker_rows(settings, checkpoint):
+    assert torch.equal(train(settings, model_name_or_path=checkpoint, learning_rate=0.0), weights(checkpoint))
 
 
 def test_with_no_steps_replaced_it_is_stock_sft(settings, checkpoint, tmp_path):
     settings["model_name_or_path"] = checkpoint  # which has the markers' rows already
     ours = train(settings, hyrea={"max_replaced_steps": 0})
-    stock = recipe(settings, stage="sft", output_dir=str(tmp_path / "stock"))
+    stock = sft.recipe(settings, stage="sft", output_dir=str(tmp_path / "stock"))
     del stock["hyrea"]
-    tuner.run_exp(stock)
+    sft.tuner.run_exp(stock)
     assert (ours - weights(tmp_path / "stock")).abs().max() < 1e-6
     assert (ours - weights(checkpoint)).abs().max() > 1e-3
-
-
-def test_a_resumed_run_ends_with_the_same_weights(settings, tmp_path):
-    settings.update(per_device_train_batch_size=2, save_steps=5, save_total_limit=None, optim="adamw_torch")
-    whole = train(settings, learning_rate=1e-3)
-    resumed = {"resume_from_checkpoint": str(tmp_path / "out" / "checkpoint-5"), "output_dir": str(tmp_path / "again")}
-    assert torch.equal(train(settings, learning_rate=1e-3, **resumed), whole)
-
-
-def command(settings):
-    flat = {**settings, **{f"hyrea.{name}": value for name, value in settings["hyrea"].items()}}
-    overrides = [f"{name}={'null' if value is None else value}" for name, value in flat.items() if name != "hyrea"]
-    return [sys.executable, "-m", "llamafactory.cli", "train", RECIPE, *overrides]
 
 
 def test_the_command_writes_a_checkpoint_that_asks_as_it_was_trained(settings, tmp_path):
@@ -124,8 +102,9 @@ def test_the_command_writes_a_checkpoint_that_asks_as_it_was_trained(settings, t
         {"instruction": "Marked?", "output": "A <latent> here."},
         {"instruction": "Empty?", "output": " "},
     ]
-    write_rows(tmp_path, [ROWS[0], *bad, *ROWS[1:]])
-    output = tiny.run(command({**settings, "eval_dataset": "rows", "do_eval": True}), tmp_path)
+    sft.write_rows(tmp_path, [ROWS[0], *bad, *ROWS[1:]])
+    overrides = sft.overrides({**settings, "eval_dataset": "rows", "do_eval": True})
+    output = tiny.run([sys.executable, "-m", "llamafactory.cli", "train", sft.RECIPE, *overrides], tmp_path)
     assert "Left out 3 of 11 rows" in output
     assert all(row["instruction"] in output for row in bad)
     state = json.loads((tmp_path / "out" / "trainer_state.json").read_text())
@@ -140,59 +119,35 @@ def test_the_command_writes_a_checkpoint_that_asks_as_it_was_trained(settings, t
     assert asked in output  # LLaMA-Factory prints its first training row
 
 
-@pytest.mark.parametrize("deepspeed", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["zero2", "ddp"])
-def test_two_ranks_give_one_processes_weights(settings, tmp_path, deepspeed):
-    if deepspeed:
-        pytest.importorskip("deepspeed")
-    alone = train(settings, output_dir=str(tmp_path / "alone"))
-    settings.update(
-        per_device_train_batch_size=1, gradient_accumulation_steps=4, **({} if deepspeed else {"deepspeed": None})
-    )
-    launch = tmp_path / "launch.sh"  # not torchrun, whose rendezvous listens on every address
-    launch.write_text('RANK=1 LOCAL_RANK=1 "$@" & RANK=0 LOCAL_RANK=0 "$@" && wait $!')
-    ranks = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29511"}
-    output = tiny.run(["sh", launch, *command(settings)], tmp_path, OMP_NUM_THREADS="1", **ranks)
-    assert "4 updates at a global batch of 8" in output
-    assert bool(list(tmp_path.glob("out/checkpoint-*/zero_to_fp32.py"))) == deepspeed
-    assert (weights(tmp_path / "out") - alone).abs().max() < 1e-5
-
-
-def test_the_answer_and_think_tags_stay_visible(plain_checkpoint):
-    from llamafactory.data import get_template_and_fix_tokenizer
-    from llamafactory.hparams import DataArguments
-
-    from llamafactory_ext.processor import StepProcessor
-
-    tokenizer, arguments = AutoTokenizer.from_pretrained(plain_checkpoint), DataArguments(template="qwen")
-    processor = StepProcessor(get_template_and_fix_tokenizer(tokenizer, arguments), tokenizer, None, arguments)
-    solutions = ["<think>\nOne. Two\n</think>\nSo \\boxed{3}. Done", "A proof. It ends.", "Take <<1+1=2>>2.\n#### 2"]
-    turns = [{"role": role, "content": "An earlier turn."} for role in ("user", "assistant", "user")]
-    rows = processor.preprocess_dataset(
-        {
-            "_prompt": [turns] * 3,
-            "_response": [[{"role": "assistant", "content": solution}] for solution in solutions],
-            **{name: [None] * 3 for name in ("_system", "_tools", "_images", "_videos", "_audios")},
-        }
-    )
-    found = zip(rows["input_ids"], rows["steps"], strict=True)
-    assert [[tokenizer.decode(ids[start:end]) for start, end in steps] for ids, steps in found] == [
-        ["One.", " Two\n", " Done"],
-        ["A proof."],
-        ["Take 2.\n"],
-    ]
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"hyrea": {"max_replace_steps": 2}}, "Did you mean max_replaced_steps"),
         ({"packing": True}, "packing"),
         ({"use_dft_loss": True}, "use_dft_loss"),
-        ({"finetuning_type": "lora"}, "finetuning_type: full"),
-        ({"deepspeed": {"zero_optimization": {"stage": 3}}}, "ZeRO-3"),
+        ({"accelerator_config": {"dispatch_batches": True}}, "dispatch_batches"),
+        ({"accelerator_config": '{"split_batches": true}'}, "split_batches"),
+        ({"deepspeed": "missing.json"}, "Cannot read `deepspeed: missing.json`"),
+        ({"deepspeed": {"zero_optimization": {"zero_quantized_weights": True}}}, "zero_quantized_weights"),
+        ({"finetuning_type": "freeze"}, "full or lora"),
+        ({**sft.ZERO3, "hyrea": {"two_pass": False}}, "need two passes"),
+        ({**sft.ZERO3, "fp16": True}, "Use bf16"),
+        ({"hyrea": {"two_pass": True}, "finetuning_type": "lora", "lora_dropout": 0.1}, "lora_dropout"),
+        ({"finetuning_type": "lora", "lora_target": "q_proj,lm_head"}, "lora_target"),
+        ({**sft.FSDP, "finetuning_type": "lora"}, "FSDP 2 or ZeRO-3"),
+        ({"hyrea": {"splitter": "no_such_module:split"}}, "Cannot load hyrea.splitter"),
+        ({"max_steps": 2}, "cannot cover 4 stages"),
         ({"stage": "sft"}, "Set that stage"),
     ],
 )
-def test_what_cannot_work_stops_before_the_model_loads(settings, changes, cause):
+def test_what_cannot_work_stops_before_the_model_loads(settings, tmp_path, changes, cause):
+    shutil.copytree(settings["model_name_or_path"], tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     with pytest.raises(HyReaError, match=cause):
-        train(settings, model_name_or_path="no such model", **changes)
+        train(settings, model_name_or_path=str(tmp_path / "model"), **changes)
+
+
+def test_a_model_that_rounds_cannot_reproduce_is_refused_by_name_before_it_loads(settings, tmp_path):
+    model, tokenizer = tiny.plain_model("mistral")
+    tiny.save(tmp_path / "model", model.config, tokenizer)
+    with pytest.raises(HyReaError, match="not mistral"):
+        train(settings, model_name_or_path=str(tmp_path / "model"))

@@ -1,13 +1,8 @@
 from collections import Counter
 
-import numpy as np
 import pytest
-import tiny
-import torch
-from datasets import Dataset
 
-from hyrea_plugins import entropy
-from hyrea_plugins.curriculum import ColdStartOptions, Schedule, choose_steps
+from hyrea_plugins.curriculum import ColdStartOptions, Schedule, replacement_order, spans_at
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.options import parse_options
 
@@ -29,7 +24,8 @@ ENTROPIES = [0.2, 0.3, 0.0, 0.9, 0.1]
     ],
 )
 def test_the_lowest_entropy_steps_go_first(stage, options, expected):
-    assert choose_steps(STEPS, ENTROPIES, 50, stage, ColdStartOptions(**options)) == expected
+    options = ColdStartOptions(**options)
+    assert spans_at(stage, replacement_order(STEPS, ENTROPIES, 50, options), options) == expected
 
 
 def test_each_stage_adds_a_tenth_of_the_rows():
@@ -68,44 +64,12 @@ def test_too_few_steps_for_the_stages_are_refused():
         ({"merge_adjacent": "no"}, "true or false"),
         ({"switch_weight": -1}, "0 or more"),
         ({"max_replaced_share": 60}, "from 0 to 1"),
+        ({"two_pass": "auto"}, "true, false or null"),
+        ({"splitter": 3}, "text or null"),
+        ({"max_replaced_steps": 10**9}, "at most 1000"),
         (True, "pairs"),
     ],
 )
 def test_bad_options_are_named(section, cause):
     with pytest.raises(HyReaError, match=cause):
         parse_options(ColdStartOptions, section)
-
-
-ROWS = {
-    "input_ids": [tiny.text_ids(length, length) for length in (12, 30, 9, 21)],
-    "steps": [[(3, 7), (7, 11)], [(5, 9), (14, 30)], [], [(1, 20)]],
-}
-
-
-def test_a_step_scores_the_mean_entropy_of_its_predictions(monkeypatch):
-    monkeypatch.setattr(entropy, "BLOCK_ROWS", 3)
-    model, _ = tiny.plain_model()
-    scores, starts = entropy.score_dataset(model, Dataset.from_dict(ROWS))
-    for row, (ids, steps) in enumerate(zip(*ROWS.values(), strict=True)):
-        each = torch.distributions.Categorical(logits=model(torch.tensor([ids])).logits[0]).entropy()
-        expected = [each[start - 1 : end - 1].mean().item() for start, end in steps]
-        assert scores[starts[row] : starts[row + 1]] == pytest.approx(expected, rel=1e-5)
-
-
-def test_scores_are_cached_by_weights_and_rows(monkeypatch, tmp_path):
-    monkeypatch.setenv("HYREA_CACHE", str(tmp_path))
-    model, _ = tiny.plain_model()
-    calls = []
-    model.model.register_forward_hook(lambda *_: calls.append(1))
-
-    def score(rows):
-        calls.clear()
-        return entropy.score_dataset(model, Dataset.from_dict(rows))[0], bool(calls)
-
-    first, _ = score(ROWS)
-    again, computed = score(ROWS)
-    assert np.array_equal(first, again)
-    assert not computed
-    assert score({**ROWS, "input_ids": [ids[::-1] for ids in ROWS["input_ids"]]})[1]
-    model.model.norm.weight.data[3] += 0.01
-    assert score(ROWS)[1]

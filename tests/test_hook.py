@@ -40,7 +40,8 @@ print(any(name.startswith("hyrea_plugins.cpu") for name in sys.modules))
 
 def test_each_row_of_the_table_is_live(tmp_path):
     vllm = "old vllm" if importlib.metadata.version("vllm").startswith("0.11.") else "new vllm"
-    projects = ["math-verify", "torch", "transformers", "ray", "llamafactory", "vllm", vllm, tiny.installed_trainer()]
+    libraries = ["math-verify", "torch", "transformers", "peft", "accelerate", "ray", "llamafactory", "vllm"]
+    projects = [*libraries, vllm, tiny.installed_trainer()]
     assert {patch.project for patch in hook.table()} <= {*projects, "old vllm", "new vllm", "easyr1", "verl"}
     code = f"from hyrea_plugins import hook; hook.require(*{projects}); print(len(hook.applied), 'applied')"
     assert " applied" in tiny.run([sys.executable, "-c", code], tmp_path)

@@ -1,4 +1,4 @@
-"""Keeps Ray and torch.distributed on this machine."""
+"""Keeps Ray and torch.distributed on this machine, the latter on gloo."""
 
 import functools
 import os
@@ -49,3 +49,15 @@ def init_process_group(stock: Callable[..., None]) -> Callable[..., None]:
         stock("gloo", **kwargs)
 
     return with_gloo
+
+
+def reduce_scatter(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def summing(output: Any, input: Any, op: Any = None, group: Any = None, async_op: bool = False) -> Any:
+        import torch.distributed as dist
+
+        if op is not None and op == dist.ReduceOp.AVG:
+            input, op = input / dist.get_world_size(group), None
+        return stock(output, input, dist.ReduceOp.SUM if op is None else op, group, async_op)
+
+    return summing

@@ -17,6 +17,7 @@ def _rows(project: str, module: str, reason: str, wrappers: dict[str, str]) -> l
 
 
 _NO_CUDA = "There is no CUDA device."
+_NO_COPY = "FSDP saves by moving to the CPU, which makes no copy here, and then frees or reuses the original."
 _GPU_RECIPE = "Recipes are written for GPUs."
 
 CPU_PATCHES = [
@@ -37,9 +38,28 @@ CPU_PATCHES = [
     ),
     *_rows(
         "torch",
+        "torch.distributed",
+        "Asked for a mean, gloo in torch 2.8 gives the sum, which multiplies FSDP 2's gradients.",
+        {"reduce_scatter_tensor": "local:reduce_scatter"},
+    ),
+    *_rows(
+        "torch",
         "torch.distributed.fsdp._init_utils",
         "FSDP refuses to broadcast CPU tensors, which gloo does well.",
         {"_check_module_states_for_sync_module_states": "stubs:zero"},
+    ),
+    *_rows("torch", "torch.distributed.fsdp._flat_param", _NO_COPY, {"FlatParamHandle.to_cpu": "stubs:inert"}),
+    *_rows(
+        "torch",
+        "torch.distributed.fsdp._optim_utils",
+        _NO_COPY,
+        {"_unflatten_orig_param_states": "stubs:copy_states"},
+    ),
+    *_rows(
+        "accelerate",
+        "accelerate.state",
+        "It sets FSDP up only for GPUs, and names the device cpu:0, which FSDP and torch.load refuse.",
+        {"AcceleratorState.__init__": "recipes:accelerator_state", "PartialState.set_device": "stubs:set_device"},
     ),
     *_rows("llamafactory", "llamafactory.train.tuner", _GPU_RECIPE, {"get_train_args": "recipes:llamafactory_args"}),
     *_rows(

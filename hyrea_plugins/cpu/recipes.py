@@ -8,6 +8,8 @@ from typing import Any
 
 from .environment import ranks
 
+LLAMAFACTORY = {"use_cpu": True, "bf16": False, "fp16": False, "flash_attn": "sdpa", "dataloader_num_workers": 0}
+
 
 def _cores(wanted: int | None) -> int:
     return min(wanted or 0, os.cpu_count() or 1)
@@ -18,8 +20,7 @@ def llamafactory_args(stock: Callable[..., Any]) -> Callable[..., Any]:
     def get_train_args(args: Any = None) -> Any:
         if not isinstance(args, dict):
             return stock(args)
-        args = {**copy.deepcopy(args), "use_cpu": True, "bf16": False, "fp16": False, "flash_attn": "sdpa"}
-        args["dataloader_num_workers"] = 0
+        args = {**copy.deepcopy(args), **LLAMAFACTORY}
         args["preprocessing_num_workers"] = _cores(args.get("preprocessing_num_workers")) or None
         if "LOCAL_RANK" not in os.environ:
             args["deepspeed"] = None  # one process has nothing to shard
@@ -30,9 +31,27 @@ def llamafactory_args(stock: Callable[..., Any]) -> Callable[..., Any]:
             if isinstance(args["deepspeed"], dict):
                 buckets = {"reduce_bucket_size": 1 << 22, "allgather_bucket_size": 1 << 22}
                 args["deepspeed"].setdefault("zero_optimization", {}).update(buckets)
+            parsed = stock(args)
+            deepspeed.comm.init_distributed("gloo")  # accelerate does this only for GPUs
+            return parsed
         return stock(args)
 
     return get_train_args
+
+
+def accelerator_state(stock: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(stock)
+    def __init__(state: Any, *args: Any, fsdp_plugin: Any = None, **kwargs: Any) -> None:
+        stock(state, *args, fsdp_plugin=fsdp_plugin, **kwargs)
+        if fsdp_plugin is not None and state.distributed_type == "MULTI_CPU":
+            from accelerate import DistributedType, PartialState
+
+            state.distributed_type = PartialState().distributed_type = DistributedType.FSDP
+            state.fsdp_plugin = fsdp_plugin
+            if state.mixed_precision != "no":
+                fsdp_plugin.set_mixed_precision(state.mixed_precision)
+
+    return __init__
 
 
 def easyr1_config(stock: Callable[..., None]) -> Callable[..., None]:

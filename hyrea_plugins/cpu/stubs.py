@@ -38,6 +38,7 @@ zero = returning(returning(0))
 cpu = returning(returning("cpu"))
 memory_info = returning(returning((1, 1)))
 device_properties = returning(returning(SimpleNamespace(multi_processor_count=1)))
+set_device = returning(lambda state: setattr(state, "device", torch.device("cpu")))
 same_tensor = returning(lambda tensor, *args, **kwargs: tensor)
 
 
@@ -57,6 +58,16 @@ def cpu_rng(stock: Function) -> Function:
 
 def device_mesh(stock: Function) -> Function:
     return lambda _, *args, **kwargs: stock("cpu", *args, **kwargs)
+
+
+def copy_states(stock: Function) -> Function:
+    def unflatten(info: Any, states: dict[str, dict[str, Any]], name: str, *args: Any, **kwargs: Any) -> None:
+        stock(info, states, name, *args, **kwargs)
+        for state in states.values():
+            if name in state:
+                state[name] = state[name].clone()
+
+    return unflatten
 
 
 def init_fn(stock: Function) -> Function:

@@ -1,0 +1,23 @@
+"""How much memory a device has."""
+
+import torch
+
+
+def total_bytes(device: torch.device) -> int:
+    return _free_and_total(device)[1]
+
+
+def free_bytes(device: torch.device) -> int:
+    """Counts what torch has reserved but does not use."""
+    return _free_and_total(device)[0]
+
+
+def _free_and_total(device: torch.device) -> tuple[int, int]:
+    if device.type == "cpu":
+        import psutil  # accelerate, and so every trainer, brings it
+
+        memory = psutil.virtual_memory()
+        return memory.available, memory.total
+    backend = torch.get_device_module(device)
+    free, total = backend.mem_get_info(device)
+    return free + backend.memory_reserved(device) - backend.memory_allocated(device), total

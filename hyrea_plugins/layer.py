@@ -1,0 +1,109 @@
+"""One round of one Llama, Qwen2 or Qwen3 decoder layer, on the layer's own modules.
+
+A step pays for each operation once per round, so this does the stock layer's arithmetic in fewer operations.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn.functional import rms_norm
+
+from .attention import Attend
+from .errors import HyReaError
+from .plan import Round
+from .relay import Linear, Remember
+
+MODEL_TYPES = ("llama", "qwen2", "qwen3")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all layers share in a round."""
+
+    round: Round
+    attend: Attend
+    cos: torch.Tensor  # [tokens, 1, head size]
+    sin: torch.Tensor  # the same, with its first half negated
+    dtype: torch.dtype  # of matrix products
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What a layer hands to itself in the next round."""
+
+    memory: torch.Tensor  # [all tokens, 2 * key heads, head size], keys and then values
+    weights: dict[torch.nn.Module, torch.Tensor]
+
+
+def run_layer(layer: Any, hidden: torch.Tensor, context: Context, carried: Carried) -> tuple[torch.Tensor, Carried]:
+    """`hidden` is [tokens, hidden]."""
+    attention, mlp, weights = layer.self_attn, layer.mlp, dict(carried.weights)
+
+    def project(module: Any, inputs: torch.Tensor) -> torch.Tensor:
+        if type(module) is not torch.nn.Linear or _is_modified(module) or not module.weight.requires_grad:
+            return module(inputs)
+        weight = weights[module] if module in weights else module.weight.to(context.dtype)
+        outputs, weights[module] = Linear.apply(inputs.to(context.dtype), weight, module.bias)
+        return outputs
+
+    inputs = normalise(layer.input_layernorm, hidden).to(context.dtype)
+    query, key, value = (
+        project(module, inputs).unflatten(1, (-1, attention.head_dim))
+        for module in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+    if hasattr(attention, "q_norm"):
+        query, key = normalise(attention.q_norm, query), normalise(attention.k_norm, key)
+    both = torch.cat([query, key], dim=1)
+    both = torch.addcmul(both * context.cos, both.roll(attention.head_dim // 2, -1), context.sin)  # RoPE
+    query, key = both.to(context.dtype).split([query.shape[1], key.shape[1]], dim=1)
+    own = torch.cat([key, value.to(context.dtype)], dim=1)
+    seen, memory = Remember.apply(own, carried.memory, context.round.tokens, context.round.seen)
+    keys, values = seen.chunk(2, dim=1)
+    attended = context.attend(query, keys, values, attention.attention_dropout if attention.training else 0.0)
+    hidden = hidden + project(attention.o_proj, attended.flatten(1))
+
+    inputs = normalise(layer.post_attention_layernorm, hidden).to(context.dtype)
+    inner = mlp.act_fn(project(mlp.gate_proj, inputs)) * project(mlp.up_proj, inputs)
+    return hidden + project(mlp.down_proj, inner), Carried(memory, weights)
+
+
+def normalise(norm: Any, hidden: torch.Tensor) -> torch.Tensor:
+    if not _is_stock(norm) or _is_modified(norm):
+        return norm(hidden)
+    return rms_norm(hidden.to(norm.weight.dtype), norm.weight.shape, norm.weight, norm.variance_epsilon)
+
+
+def check_config(config: Any) -> None:
+    """Refuses a model whose result depends on more than full causal attention at fixed positions."""
+    if config.model_type not in MODEL_TYPES:
+        raise HyReaError(f"HyRea supports the model types {', '.join(MODEL_TYPES)}, not {config.model_type}.")
+    if "sliding_attention" in (getattr(config, "layer_types", None) or ()):
+        raise HyReaError("HyRea cannot reproduce sliding-window attention. Use a model without use_sliding_window.")
+    if not getattr(config, "is_causal", True):
+        raise HyReaError("HyRea needs causal attention, but this model's config has is_causal: false.")
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    if (kind := rope.get("rope_type", rope.get("type"))) in ("dynamic", "longrope"):
+        raise HyReaError(f"HyRea cannot reproduce {kind} RoPE scaling, which changes with the length of the batch.")
+
+
+def check_layer(layer: Any) -> None:
+    """`run_layer` takes the place of these three modules' `forward`, so it must be the one that transformers ships."""
+    for module in (layer, layer.self_attn, layer.mlp):
+        if not _is_stock(module):
+            raise HyReaError(
+                f"HyRea cannot reproduce {type(module).__name__}: its forward is custom code, or another library has "
+                "replaced it. Load the model with transformers' own classes, on one device."
+            )
+
+
+def _is_stock(module: torch.nn.Module) -> bool:
+    home = getattr(module.forward, "__module__", None)
+    return home in _HOMES and "forward" not in vars(module)
+
+
+def _is_modified(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+_HOMES = {f"transformers.models.{name}.modeling_{name}" for name in MODEL_TYPES}

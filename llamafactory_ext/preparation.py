@@ -1,0 +1,79 @@
+"""All that a cold start does before the model that it trains is loaded: checks, data, the plan and the scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from llamafactory.model import load_config
+
+from hyrea_plugins.curriculum import ColdStartOptions, Schedule
+from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.layer import check_config
+from hyrea_plugins.scoring import Blocks
+from hyrea_plugins.splitters import splitter_source
+
+from .checkpoints import Record, choose_checkpoint, make_record
+from .checks import Recipe, shards_weights, two_pass_obstacle
+from .data import ScoredRows, logger, usable_rows
+from .lora import check_lora
+from .starting_model import StartingModel
+
+
+@dataclass(frozen=True)
+class Training:
+    rows: ScoredRows
+    schedule: Schedule
+    record: Record
+
+
+@dataclass(frozen=True)
+class Prepared:
+    training: Training | None
+    evaluation: ScoredRows | dict[str, ScoredRows] | None
+
+
+def prepare(
+    recipe: Recipe, options: ColdStartOptions, load: Callable[[], Any], tokenizer: Any, model_args: Any, args: Any
+) -> Prepared:
+    """`load` is LLaMA-Factory's loader of the datasets. `args` are the training arguments."""
+    config = load_config(model_args)
+    check_config(config)
+    check_lora(recipe, config, model_args)
+    if (options.two_pass or shards_weights(recipe)) and (obstacle := two_pass_obstacle(recipe, config)):
+        raise HyReaError(
+            f"ZeRO-3, FSDP and `hyrea.two_pass` train in two passes, which cannot be used with {obstacle}."
+        )
+    splitter_source(options.splitter)
+
+    datasets = load()
+    model = StartingModel(tokenizer, model_args, args)
+
+    def scored(rows: Any, blocks: Blocks | None = None) -> ScoredRows:
+        return ScoredRows(rows, model.score(blocks or Blocks(rows)) if options.max_replaced_steps else None, options)
+
+    training = None
+    if args.do_train:
+        rows = usable_rows(datasets["train_dataset"])
+        blocks, schedule = Blocks(rows), _plan(len(rows), options, args)
+        record = make_record(model.fingerprint, blocks.fingerprint, options, schedule)
+        args.resume_from_checkpoint = choose_checkpoint(recipe, record, args)
+        training = Training(scored(rows, blocks), schedule, record)
+    evaluation = datasets.get("eval_dataset")
+    if isinstance(evaluation, dict):
+        evaluation = {name: scored(usable_rows(split)) for name, split in evaluation.items()}
+    elif evaluation is not None:
+        evaluation = scored(usable_rows(evaluation))
+    model.release()
+    return Prepared(training, evaluation)
+
+
+def _plan(rows: int, options: ColdStartOptions, args: Any) -> Schedule:
+    batch = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+    seed = args.seed if args.data_seed is None else args.data_seed
+    schedule = Schedule(
+        rows, options, args.num_train_epochs, batch, seed, args.max_steps if args.max_steps > 0 else None
+    )
+    logger.info_rank0(f"HyRea cold start: {sum(schedule.stage_updates)} updates at a global batch of {batch}.")
+    for stage, (count, updates) in enumerate(zip(schedule.stage_rows, schedule.stage_updates, strict=True)):
+        logger.info_rank0(f"Stage {stage}: up to {stage} steps replaced, {count} rows, {updates} updates.")
+    return schedule
