@@ -27,15 +27,16 @@ lint: .venv/ready
 	.venv/bin/mypy
 
 lock: .venv/ready
-	for stack in default easyr1; do \
+	for stack in default easyr1 latest; do \
 	  .venv/bin/uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \
 	    requirements/$$stack.in --output-file requirements/$$stack.txt || exit 1; \
 	done
 
 .venv/ready: requirements/default.txt setup.cfg hyrea_plugins.pth
 .venv-easyr1/ready: requirements/easyr1.txt setup.cfg hyrea_plugins.pth
+.venv-latest/ready: requirements/latest.txt setup.cfg hyrea_plugins.pth
 # Bytecode is compiled now because Ray's start-up can time out on workers that must compile their imports.
-.venv/ready .venv-easyr1/ready:
+.venv/ready .venv-easyr1/ready .venv-latest/ready:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "The lock files need Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet uv==$(UV_VERSION)

@@ -1,32 +1,84 @@
-"""The benchmarks' model, and their way of timing."""
+"""The benchmarks' models and batches, and their ways of measuring."""
 
+import random
 import time
+import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from transformers import Qwen2Config, Qwen2ForCausalLM
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import AutoModelForCausalLM, Qwen2Config
 
+from hyrea_plugins.curriculum import ColdStartOptions
+from hyrea_plugins.examples import collate, make_example
 from hyrea_plugins.spec import Spec
 
 SPEC = Spec(start_id=1, latent_id=2, end_id=3)
+SPANS = 5
 VOCABULARY = 9830
+_NAMES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads"
+# A fifth of SmolLM2-135M's layers and vocabulary, at its width.
+SMALL = dict(zip(_NAMES.split(), (VOCABULARY, 576, 1536, 6, 9, 3), strict=True))
+QWEN_7B = dict(zip(_NAMES.split(), (152064, 3584, 18944, 28, 28, 4), strict=True))
 
 
-def make_model() -> Any:
-    """A fifth of SmolLM2-135M's layers and vocabulary, at its width, with random weights."""
+def make_model(shape: Mapping[str, int] = SMALL, device: str = "cpu") -> Any:
+    """With random weights: float32 on a CPU, and bfloat16 elsewhere."""
     torch.manual_seed(0)
-    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
-    config = Qwen2Config(vocab_size=VOCABULARY, num_hidden_layers=6, max_position_embeddings=2048, **sizes)
-    return Qwen2ForCausalLM(config)
+    config = Qwen2Config(max_position_embeddings=2048, **shape)
+    with torch.device(device):
+        return AutoModelForCausalLM.from_config(config, dtype=torch.float32 if device == "cpu" else torch.bfloat16)
 
 
-def best_seconds(jobs: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """The jobs take turns, so that a slow spell of the machine hits them alike. The first turn warms up."""
+def make_batch(rows: int, length: int) -> dict[str, torch.Tensor]:
+    """Each row has its spans at random places after its first quarter. Every token is a target, as for stock."""
+    generator, width, examples = random.Random(0), len(SPEC.span), []
+    for _ in range(rows):
+        ids = [generator.randrange(4, VOCABULARY) for _ in range(length)]
+        starts = sorted(generator.sample(range(length // 4, length - width, width), SPANS))
+        examples.append(make_example(ids, ids, [(at, at + width) for at in starts], SPEC, ColdStartOptions()))
+    return collate(examples)
+
+
+class Meter(TorchDispatchMode):
+    """Counts the operations that do work, and finds the peak bytes of the tensors that are made while it is on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.operations: Counter[str] = Counter()
+        self.peak = self._held = 0
+        self._known: set[int] = set()
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = operator(*args, **(kwargs or {}))
+        name = operator.name()
+        if not operator.is_view and "empty" not in name and name != "aten::_unsafe_view":
+            self.operations[name] += 1
+        old = {id(each.untyped_storage()) for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)}
+        for storage in (each.untyped_storage() for each in tree_leaves(result) if torch.is_tensor(each)):
+            if id(storage) not in old and id(storage) not in self._known:
+                self._known.add(id(storage))
+                self._held += storage.nbytes()
+                weakref.finalize(storage, self._free, id(storage), storage.nbytes())
+        self.peak = max(self.peak, self._held)
+        return result
+
+    def _free(self, key: int, size: int) -> None:
+        self._known.remove(key)
+        self._held -= size
+
+
+def best_seconds(jobs: Mapping[str, Callable[[], object]], repeats: int, warm_up: bool = True) -> dict[str, float]:
+    """The jobs take turns, so that a slow spell of the machine hits them alike."""
     seconds: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(1 + repeats):
+    for _ in range(warm_up + repeats):
         for name, job in jobs.items():
             start = time.perf_counter()
             job()
+            if torch.cuda.is_available():
+                torch.cuda.synchronize()
             seconds[name].append(time.perf_counter() - start)
-    return {name: min(times[1:]) for name, times in seconds.items()}
+    return {name: min(times[warm_up:]) for name, times in seconds.items()}

@@ -1,25 +1,18 @@
-"""A cold-start step against a stock step on the same tokens, and against one new pass for each latent."""
+"""A cold-start step against a stock step on the same tokens, and against one new pass for each latent.
 
-import random
+It needs only torch and transformers. On a GPU it runs at Qwen2.5-7B's shape, in bfloat16.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from common import SPEC, VOCABULARY, best_seconds, make_model
+from common import QWEN_7B, SMALL, SPANS, SPEC, Meter, best_seconds, make_batch, make_model
 
-from hyrea_plugins.curriculum import ColdStartOptions
-from hyrea_plugins.examples import collate, make_example
 from hyrea_plugins.loss import cold_start_loss
-
-SPANS = 5
-
-
-def make_batch(rows: int, length: int) -> dict[str, torch.Tensor]:
-    generator, width, examples = random.Random(0), len(SPEC.span), []
-    for _ in range(rows):
-        ids = [generator.randrange(4, VOCABULARY) for _ in range(length)]
-        starts = sorted(generator.sample(range(length // 4, length - width, width), SPANS))
-        examples.append(make_example(ids, ids, [(at, at + width) for at in starts], SPEC, ColdStartOptions()))
-    return collate(examples)
+from hyrea_plugins.two_pass import TwoPass
 
 
 def rerun_loss(model: Any, input_ids: torch.Tensor) -> torch.Tensor:
@@ -30,25 +23,50 @@ def rerun_loss(model: Any, input_ids: torch.Tensor) -> torch.Tensor:
     return model(inputs_embeds=inputs, labels=input_ids, use_cache=False).loss
 
 
-def measure(model: Any, batch: dict[str, torch.Tensor]) -> dict[str, float]:
-    ids = batch["input_ids"]
-    jobs = {
-        "stock": lambda: model(ids, labels=ids, use_cache=False).loss.backward(),
-        "hyrea": lambda: cold_start_loss(model, **batch).backward(),
-        "rerun": lambda: rerun_loss(model, ids).backward(),
+def measure(model: Any, batch: dict[str, torch.Tensor], repeats: int) -> list[float]:
+    """A way that runs out of GPU memory gives NaN."""
+    ids, two_pass = batch["input_ids"], TwoPass()
+    losses = {
+        "stock": lambda: model(ids, labels=ids, use_cache=False).loss,
+        "one": lambda: cold_start_loss(model, **batch).value,
+        "two": lambda: cold_start_loss(model, **batch, two_pass=two_pass).value,
+        "rerun": lambda: rerun_loss(model, ids),
     }
-    return best_seconds(jobs, repeats=2)
+
+    def step(loss: Callable[[], torch.Tensor]) -> None:
+        model.zero_grad()
+        loss().backward()
+
+    peak, seconds = dict.fromkeys(losses, torch.nan), dict.fromkeys(losses, torch.nan)
+    jobs = {}
+    for name, loss in losses.items():
+        try:
+            with Meter() as meter:  # which also warms up
+                step(loss)
+        except torch.OutOfMemoryError:
+            continue
+        peak[name], jobs[name] = meter.peak, partial(step, loss)
+    seconds.update(best_seconds(jobs, repeats, warm_up=False))
+    times = [seconds["one"] / seconds["stock"], seconds["two"] / seconds["stock"], seconds["rerun"] / seconds["one"]]
+    return [*times, peak["one"] / peak["stock"], peak["two"] / peak["stock"]]
 
 
 def main() -> None:
-    model = make_model().train()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checkpointing", action="store_true", help="turn gradient checkpointing on, for all ways")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("sizes", nargs="*", default=["1x256", "1x2048", "8x256", "8x1024"], metavar="ROWSxLENGTH")
+    options = parser.parse_args()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = make_model(QWEN_7B if device == "cuda" else SMALL, device).train()
     model.config.hyrea = SPEC.to_key()
-    print("rows  length  HyRea / stock  re-running / HyRea")
-    for rows, length in ((1, 256), (8, 256), (2, 1024)):
-        seconds = measure(model, make_batch(rows, length))
-        print(
-            f"{rows:4}{length:8}{seconds['hyrea'] / seconds['stock']:15.2f}{seconds['rerun'] / seconds['hyrea']:20.2f}"
-        )
+    if options.checkpointing:
+        model.gradient_checkpointing_enable()
+    print(f"{'':9}{'time / stock':>22}{'re-running':>12}{'peak memory / stock':>24}")
+    print(f"{'batch':9}{'one pass':>10}{'two passes':>12}{'/ one pass':>12}{'one pass':>12}{'two passes':>12}")
+    for size in options.sizes:
+        batch = {name: each.to(device) for name, each in make_batch(*map(int, size.split("x"))).items()}
+        print(f"{size:7}" + "".join(f"{ratio:12.2f}" for ratio in measure(model, batch, options.repeats)), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,13 @@
-"""How much memory a device has."""
+"""How much memory a device has, and in which precision it computes."""
 
 import torch
+
+
+def compute_dtype(inputs: torch.Tensor) -> torch.dtype:
+    """Of a matrix product with these inputs."""
+    kind = inputs.device.type
+    is_autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if is_autocast else inputs.dtype
 
 
 def total_bytes(device: torch.device) -> int:

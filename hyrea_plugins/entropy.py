@@ -11,8 +11,8 @@ from .errors import HyReaError
 from .examples import pad_rows
 
 BATCH_TOKENS = 8192
-LOGITS_PER_CHUNK = {"cpu": 1 << 23}  # a CPU is faster when they stay in its cache
-DEFAULT_LOGITS_PER_CHUNK = 1 << 26
+LOGITS_PER_CHUNK = 1 << 26
+CPU_CACHE_FLOATS = 1 << 18
 
 
 @torch.no_grad()
@@ -26,10 +26,9 @@ def step_entropies(
     """Teacher-forced, in nats. A step's score is over the distributions that predict its tokens."""
     scores: list[list[float]] = [[] for _ in rows]
     ends = {index: ranges[-1][1] for index, ranges in enumerate(steps) if ranges}
-    head = model.get_output_embeddings()
-    size = max(1, LOGITS_PER_CHUNK.get(device.type, DEFAULT_LOGITS_PER_CHUNK) // model.config.vocab_size)
+    head, size = model.get_output_embeddings(), max(1, LOGITS_PER_CHUNK // model.config.vocab_size)
     advance(len(rows) - len(ends))
-    for batch in _batches_by_length(ends):
+    for batch in batches_by_length(ends):
         input_ids, _ = pad_rows([rows[index][: ends[index] - 1] for index in batch])  # causal, so no mask is needed
         hidden = model.get_decoder()(input_ids=input_ids.to(device), use_cache=False).last_hidden_state
         wanted = torch.cat([hidden[row, steps[index][0][0] - 1 : ends[index] - 1] for row, index in enumerate(batch)])
@@ -46,11 +45,12 @@ def step_entropies(
 
 
 def _entropy(logits: torch.Tensor) -> torch.Tensor:
-    log_probs = logits.log_softmax(-1, dtype=torch.float32)
-    return -log_probs.exp().mul_(log_probs).sum(-1)
+    rows = max(1, CPU_CACHE_FLOATS // logits.shape[1]) if logits.is_cpu else len(logits)
+    log_probs = (part.log_softmax(-1, dtype=torch.float32) for part in logits.split(rows))
+    return -torch.cat([part.exp().mul_(part).sum(-1) for part in log_probs])
 
 
-def _batches_by_length(lengths: dict[int, int]) -> Iterator[list[int]]:
+def batches_by_length(lengths: dict[int, int]) -> Iterator[list[int]]:
     longest_first = sorted(lengths, key=lambda index: -lengths[index])
     while longest_first:
         count = max(1, BATCH_TOKENS // lengths[longest_first[0]])

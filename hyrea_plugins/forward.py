@@ -11,6 +11,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from .attention import choose_kernel
+from .devices import compute_dtype
 from .errors import HyReaError
 from .layer import Carried, Context, check_config, check_layer, normalise, run_layer
 from .plan import Plan, make_plan
@@ -40,7 +41,7 @@ def plan_batch(model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor
     real = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
     if input_ids.dim() != 2 or real.shape != input_ids.shape:
         raise HyReaError(f"input_ids and attention_mask must be [batch, length], got {input_ids.shape}, {real.shape}.")
-    return make_plan(input_ids == spec.latent_id, real)
+    return make_plan(input_ids == spec.latent_id, real, input_ids.device)
 
 
 def run_rounds(
@@ -84,7 +85,7 @@ def run_rounds(
 def _contexts(decoder: Any, embeddings: torch.Tensor, plan: Plan) -> tuple[list[Context], tuple[int, int, int]]:
     """Also returns the shape of a layer's keys and values."""
     config, device = decoder.config, embeddings.device
-    dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else embeddings.dtype
+    dtype = compute_dtype(embeddings)
     cos, sin = (table[0, :, None] for table in decoder.rotary_emb.forward(embeddings, plan.positions[None]))
     size = cos.shape[-1]
     sin = torch.cat([-sin[..., : size // 2], sin[..., size // 2 :]], dim=-1)

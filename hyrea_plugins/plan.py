@@ -26,9 +26,8 @@ class Plan:
     rounds: list[Round]
 
 
-def make_plan(is_latent: torch.Tensor, real: torch.Tensor) -> Plan:
+def make_plan(is_latent: torch.Tensor, real: torch.Tensor, device: torch.device) -> Plan:
     """Both masks are [batch, length]. Padding may be anywhere."""
-    device = is_latent.device
     is_latent, real = (is_latent & real).cpu(), real.cpu()
     if not real.any():
         raise HyReaError("The batch holds no tokens: attention_mask is all zeros.")

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .devices import free_bytes
+from .devices import compute_dtype, free_bytes
 from .errors import HyReaError
 from .forward import run_rounds
 from .plan import Plan
@@ -95,9 +95,8 @@ class TwoPass:
         if self._is_checked:
             return
         self._is_checked = True
-        is_rounded = latents.dtype.itemsize < 4 or torch.is_autocast_enabled(latents.device.type)
         gap = float(((produced - latents).norm(dim=1) / produced.norm(dim=1)).median())
-        if gap > (0.25 if is_rounded else 0.02):
+        if gap > (0.25 if compute_dtype(latents).itemsize < 4 else 0.02):
             raise HyReaError(
                 f"The two passes give latents that differ by {gap:.0%}, so the gradient would be wrong. Turn off "
                 "dropout, and whatever else changes the model's forward."

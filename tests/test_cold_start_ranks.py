@@ -128,3 +128,11 @@ def test_scoring_is_shared_without_a_disk_and_outlasts_the_timeout(settings, tmp
     assert " scores " not in sft.run_ranks(**job, before=partial(on_its_own_node, tmp_path))
     assert all(file.stat().st_size for file in files)
     assert torch.equal(sft.weights(tmp_path / "out"), first)
+
+
+@pytest.mark.slow
+def test_the_32b_recipe_trains_as_the_7b_one(settings, tmp_path):
+    alone = sft.run(settings, output_dir=str(tmp_path / "alone"))
+    output = sft.run_ranks(sft.recipe(settings, tiny.RECIPES / "hyrea_sft_32b.yaml", per_device_train_batch_size=4))
+    assert "takes two passes" in output
+    assert_same_run(tmp_path / "out", alone)

@@ -40,7 +40,7 @@ def score(get_model):
 def test_a_step_scores_the_mean_entropy_of_its_predictions(monkeypatch):
     model, _ = tiny.plain_model()
     monkeypatch.setattr(scoring, "BLOCK_ROWS", 3)
-    monkeypatch.setitem(entropy.LOGITS_PER_CHUNK, "cpu", 5 * model.config.vocab_size)
+    monkeypatch.setattr(entropy, "LOGITS_PER_CHUNK", 5 * model.config.vocab_size)
     heights = []
     hook = model.lm_head.register_forward_hook(lambda module, inputs, logits: heights.append(len(logits)))
     entropies = score(lambda: model)

@@ -63,7 +63,7 @@ def prepare(folder: Path, seed: int) -> None:
 
 def run_training(title: str, name: str, command: Sequence[str], folder: Path, updates: int) -> None:
     """A LLaMA-Factory stage, whose progress shows in its lines of loss."""
-    run_stage(title, name, command, folder, r"\{'loss'", updates // commands.LOG_EVERY)
+    run_stage(title, name, command, folder, "'loss'", updates // commands.LOG_EVERY)
 
 
 def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark: str, marks: int) -> None:
