@@ -3,8 +3,12 @@ UV_VERSION := 0.14.0
 # A checkout of EasyR1, which is not on PyPI. Without one, its tests skip.
 EASYR1 ?=
 ON_EASYR1 := PYTHONPATH=$(EASYR1) .venv-easyr1/bin/python -m pytest
+LATEST := .venv-latest/bin/python -m pytest
+V2 := VLLM_USE_V2_MODEL_RUNNER=1
+tests = $(addprefix tests/test_,$(addsuffix .py,$(1)))
+VLLM_TESTS := $(call tests,vllm vllm_requests vllm_guards serve)
 
-.PHONY: demo test test-easyr1 test-all lint lock
+.PHONY: demo test test-easyr1 test-latest test-all lint lock
 
 demo: .venv/ready
 	.venv/bin/hyrea demo
@@ -12,14 +16,20 @@ demo: .venv/ready
 test: .venv/ready
 	.venv/bin/python -m pytest -m "not slow"
 
-# What transformers 4.57 and vLLM 0.11 can change. Reward and text handling are the same on every stack.
+# What the other stacks' versions can change. Reward and text handling are the same on every stack.
 test-easyr1: .venv-easyr1/ready
-	$(ON_EASYR1) -m "not slow" $(addprefix tests/test_,$(addsuffix .py,forward markers generate vllm cold_start grpo hook))
+	$(ON_EASYR1) -m "not slow" $(VLLM_TESTS) \
+	  $(call tests,attention forward markers generate cold_start cold_start_ranks cold_start_resume lora stacks grpo hook)
 
-test-all: .venv/ready .venv-easyr1/ready
+ON_LATEST := $(VLLM_TESTS) $(call tests,attention forward markers generate hook)
+test-latest: .venv-latest/ready
+	$(LATEST) -m "not slow" $(ON_LATEST)
+
+test-all: .venv/ready .venv-easyr1/ready .venv-latest/ready
 	.venv/bin/python -m pytest
-	VLLM_USE_V2_MODEL_RUNNER=1 TRITON_INTERPRET=1 .venv/bin/python -m pytest tests/test_vllm.py
+	$(V2) .venv/bin/python -m pytest $(VLLM_TESTS)
 	$(ON_EASYR1)
+	$(LATEST) $(ON_LATEST)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

@@ -1,4 +1,4 @@
-"""Makes a HyRea checkpoint that transformers 5 saves mean the same to transformers 4.57."""
+"""Makes a saved HyRea checkpoint mean the same to transformers 4.57 and 5, and say what it needs."""
 
 import functools
 import json
@@ -7,6 +7,33 @@ from pathlib import Path
 from typing import Any
 
 from .spec import LATENT
+
+NOTICE = """
+## This model needs hyrea-plugins
+
+It reasons partly in hidden states: the input at each `<latent>` token is the hidden state before it. Install the Python
+package `hyrea-plugins` wherever it runs, and vLLM and transformers decode it so, with no flags. Without that package,
+and in any other engine, it loads with no error and gives wrong answers.
+"""
+
+
+def add_notice(folder: str | Path) -> None:
+    """To the model card, which is made if there is none."""
+    with Path(folder, "README.md").open("a+b") as card:
+        card.seek(0)
+        if b"needs hyrea-plugins" not in card.read():
+            card.write(NOTICE.encode())
+
+
+def with_model_card(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def save_pretrained(config: Any, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
+        result = stock(config, save_directory, *args, **kwargs)
+        if getattr(config, "hyrea", None) is not None:
+            add_notice(save_directory)
+        return result
+
+    return save_pretrained
 
 
 def portable_config(stock: Callable[..., Any]) -> Callable[..., Any]:

@@ -20,6 +20,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "guidance_scale": (None, 1),
     "penalty_alpha": (None, 0),
     "token_healing": (None, False),
+    "use_mtp": (None, False),
     "cache_implementation": (None, "dynamic", "offloaded"),
     **dict.fromkeys(("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens"), (None,)),
     **dict.fromkeys(("constraints", "force_words_ids", "custom_generate", "dola_layers"), (None,)),
@@ -40,11 +41,13 @@ class _Call:
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         unseen = 1
         if self.rule is None or self.depth is None:
-            self.rule, self.depth = DecodingRule(self.spec, scores.device), input_ids.new_zeros(len(input_ids))
+            self.rule = DecodingRule(self.spec, scores.shape[1], scores.device)
+            self.depth = input_ids.new_zeros(len(input_ids))
             unseen = len(self.spec.span)  # the prompt may end inside a span
         for token in input_ids[:, -unseen:].T:
             self.depth = self.rule.advance(self.depth, token)
-        return self.rule.constrain_(scores.clone(), self.depth)
+        # Inside a span nothing else is left, so that no temperature can bring it back.
+        return self.rule.constrain_(scores.masked_fill(self.depth[:, None] > 0, -torch.inf), self.depth)
 
 
 _current: ContextVar[_Call | None] = ContextVar("hyrea_generate", default=None)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 applied: set[Patch] = set()
+_failures: dict[Patch, Exception] = {}
 _watched: dict[str, list[Patch]] = {}
 
 
@@ -62,6 +63,9 @@ def require(*projects: str) -> None:
         if patch.project in projects:
             with suppress(ModuleNotFoundError):
                 import_module(patch.module)
+            if patch in _failures:
+                cause = _failures[patch]
+                raise HyReaError(f"HyRea could not wrap {patch}: {cause!r}. Install hyrea-plugins again.") from cause
             if patch not in applied:
                 raise HyReaError(f"HyRea needs {patch}, which is not there. Install a supported {patch.project}.")
 
@@ -85,7 +89,13 @@ def _apply(patch: Patch) -> None:
         return  # a symbol that has moved must not break other people's jobs; `require` stops ours
     home, _, function = patch.wrapper.partition(":")
     stock = getattr(owner, attribute)
-    new = getattr(import_module(home), function)(stock)
+    try:
+        new = getattr(import_module(home), function)(stock)
+    except Exception as error:
+        if "vllm" not in patch.project:
+            raise
+        _failures[patch] = error  # other models can still be served; `guard.py` stops ours
+        return
     if isinstance(new, type) and "<locals>" in new.__qualname__:  # pickle finds a class by these names
         new.__module__, new.__qualname__, new.__name__ = stock.__module__, stock.__qualname__, stock.__name__
     setattr(owner, attribute, new)

@@ -20,6 +20,18 @@ class Patch:
 PATCHES = [
     Patch(
         "transformers",
+        "transformers.configuration_utils:PretrainedConfig.get_config_dict",
+        "hyrea_plugins.guard:guard_config",
+        "An engine that we do not know, or could not patch, would decode a HyRea checkpoint with no feedback.",
+    ),
+    Patch(
+        "transformers",
+        "transformers.configuration_utils:PretrainedConfig.save_pretrained",
+        "hyrea_plugins.checkpoint:with_model_card",
+        "The model card must say that the checkpoint needs this package.",
+    ),
+    Patch(
+        "transformers",
         "transformers.generation.utils:GenerationMixin.generate",
         "hyrea_plugins.generation:hybrid_generate",
         "Stock decoding would feed <latent>'s static embedding.",
@@ -100,9 +112,9 @@ PATCHES = [
     ),
     Patch(
         "llamafactory",
-        "llamafactory.data.template:Template.fix_jinja_template",
+        "llamafactory.data.template:get_template_and_fix_tokenizer",
         "llamafactory_ext.prompt:keep_saved_prompt",
-        "Exporting would replace the training prompt with the template's own.",
+        "Chat and export would replace the training prompt with the template's own.",
     ),
     Patch(
         "llamafactory",
@@ -136,7 +148,7 @@ PATCHES = [
             project,
             f"vllm.v1.engine.{target}.process_inputs",
             "hyrea_plugins.vllm_plugin.checks:process_inputs",
-            "A prompt that starts with <latent> would be fed another request's hidden state.",
+            "A request that cannot be decoded must be refused before it reaches the engine.",
         )
         for project, target in (("old vllm", "processor:Processor"), ("new vllm", "input_processor:InputProcessor"))
     ),

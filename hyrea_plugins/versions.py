@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from .errors import HyReaError
 
-SUPPORTED = {"llamafactory": ("0.9.5",), "verl": ("0.9.1",), "vllm": ("0.11.0", "0.24.0")}
+SUPPORTED = {"llamafactory": ("0.9.5",), "verl": ("0.9.1",), "vllm": ("0.11.0", "0.24.0", "0.36.0")}
 
 
 def check_version(package: str) -> str:

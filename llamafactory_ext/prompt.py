@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from hyrea_plugins.errors import HyReaError
@@ -31,10 +32,19 @@ def save_prompt_as_default(template: Any, tokenizer: Any) -> None:
     )
 
 
-def keep_saved_prompt(stock: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(stock)
-    def fix_jinja_template(template: Any, tokenizer: Any) -> None:
-        if not (tokenizer.chat_template and LATENT in tokenizer.get_added_vocab()):
-            stock(template, tokenizer)
+def keep_saved_prompt(stock: Callable[..., Any]) -> Callable[..., Any]:
+    """For a HyRea checkpoint, the saved chat template stays, and its system message is the default."""
 
-    return fix_jinja_template
+    @functools.wraps(stock)
+    def get_template_and_fix_tokenizer(tokenizer: Any, data_args: Any) -> Any:
+        saved = tokenizer.chat_template
+        if not isinstance(saved, str) or LATENT not in tokenizer.get_added_vocab():
+            return stock(tokenizer, data_args)
+        from llamafactory.data.template import parse_template
+
+        system = parse_template(tokenizer).default_system
+        template = stock(tokenizer, data_args)
+        tokenizer.chat_template = saved
+        return template if data_args.default_system is not None else replace(template, default_system=system)
+
+    return get_template_and_fix_tokenizer

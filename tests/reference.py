@@ -61,19 +61,3 @@ def log_probs(model, prompt, response, feedback=True):
         forced = forced_token(model.config.hyrea, ids[:at])
         result.append(free[at - 1, ids[at]].item() if forced is None else 0.0 if ids[at] == forced else -torch.inf)
     return torch.tensor(result)
-
-
-def prompts(spec):
-    """Of mixed lengths. Some hold spans, some end inside one, and one has a latent at a cache block's edge."""
-    from tiny import text_ids
-
-    return [
-        text_ids(1, 0),
-        text_ids(5, 1),
-        text_ids(40, 2),
-        text_ids(15, 3) + spec.span + text_ids(20, 4),
-        text_ids(3, 5) + spec.span * 3 + text_ids(2, 6) + spec.span,
-        text_ids(9, 7) + spec.span[:1],
-        text_ids(7, 8) + spec.span[:2],
-        text_ids(21, 9),
-    ]

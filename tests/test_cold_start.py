@@ -113,6 +113,7 @@ def test_the_command_writes_a_checkpoint_that_asks_as_it_was_trained(settings, t
 
     model, tokenizer = (kind.from_pretrained(tmp_path / "out") for kind in (AutoModelForCausalLM, AutoTokenizer))
     assert tokenizer.encode("".join(MARKERS)) == find_spec(model.config).span
+    assert "needs hyrea-plugins" in (tmp_path / "out" / "README.md").read_text()
     assert model.generation_config.repetition_penalty in (None, 1.0)
     asked = tokenizer.decode(prompt_ids(tokenizer, "Is it 0?"))
     assert r"put your final answer in \boxed{}." in asked

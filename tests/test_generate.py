@@ -1,10 +1,12 @@
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
+import cases as table
 import pytest
 import reference
 import tiny
 import torch
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig, TextIteratorStreamer, pipeline
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.spec import find_spec
@@ -12,35 +14,68 @@ from hyrea_plugins.spec import find_spec
 TOKENS = 24
 
 
-def generate(model, prompts, **options):
+def generate(model, prompts, max_new_tokens=TOKENS, **options):
     width, pad, end = max(map(len, prompts)), model.config.pad_token_id, model.config.eos_token_id
     ids = torch.tensor([[pad] * (width - len(prompt)) + prompt for prompt in prompts])
-    rows = model.generate(ids, attention_mask=(ids != pad).long(), max_new_tokens=TOKENS, **options)[:, width:].tolist()
-    return [row[: row.index(end) + 1] if end in row else row for row in rows]
+    rows = model.generate(ids, attention_mask=(ids != pad).long(), max_new_tokens=max_new_tokens, **options)
+    return [row[: row.index(end) + 1] if end in row else row for row in rows[:, width:].tolist()]
 
 
-@pytest.mark.parametrize("options", [{}, {"latents_per_span": 3, "model_type": "llama"}, {"model_type": "qwen3"}])
-def test_greedy_decoding_equals_the_plain_loop(options):
-    model, _ = tiny.hyrea_model(banned_bias=3.0, **options)  # the banned tokens would win
-    spec = find_spec(model.config)
-    prompts = reference.prompts(spec)
-    expected = [reference.greedy(model, prompt, TOKENS) for prompt in prompts]
-    assert sum(response.count(spec.start_id) for response in expected) >= len(prompts)
-    assert generate(model, prompts) == expected
-    assert generate(model, prompts, use_cache=False) == expected
+@pytest.fixture(
+    scope="module", params=[{}, {"latents_per_span": 3, "model_type": "llama"}, {"model_type": "qwen3"}], ids=str
+)
+def cases(request):
+    return table.Cases(*table.make_model(**request.param))
+
+
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_a_left_padded_batch(cases, use_cache):
+    responses = generate(cases.model, cases.prompts, use_cache=use_cache)
+    cases.check([response[:limit] for response, limit in zip(responses, cases.limits, strict=True)])
+
+
+def test_several_threads_stream_from_one_model(cases):
+    streamers = [TextIteratorStreamer(cases.tokenizer, skip_prompt=True, timeout=120) for _ in cases.names]
+
+    def run(prompt, limit, streamer):
+        return generate(cases.model, [prompt], limit, streamer=streamer)[0]
+
     with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(lambda prompt: generate(model, [prompt])[0], prompts)) == expected
-    assert [reference.greedy(model, prompt, TOKENS, feedback=False) for prompt in prompts] != expected
+        responses = threads.map(run, cases.prompts, cases.limits, streamers)
+        cases.check_text(["".join(streamer) for streamer in streamers])
+        cases.check(list(responses))
 
 
-def test_sampled_spans_are_well_formed(checkpoint):
+def test_the_pipeline(cases, tmp_path):
+    pipe = pipeline("text-generation", tiny.save(tmp_path, cases.model, cases.tokenizer), device="cpu")
+    pairs = zip(cases.texts, cases.limits, strict=True)
+    outputs = [pipe(text, max_new_tokens=limit, do_sample=False, return_tensors=True)[0] for text, limit in pairs]
+    cases.check(
+        [each["generated_token_ids"][len(prompt) :] for each, prompt in zip(outputs, cases.prompts, strict=True)]
+    )
+
+
+@pytest.mark.parametrize("option", ["suppress_tokens", "bad_words_ids"])
+def test_banning_the_start_marker_gives_explicit_decoding(cases, option):
+    stock, start = copy.deepcopy(cases.model), cases.spec.start_id
+    del stock.config.hyrea
+    explicit = generate(cases.model, cases.prompts[:3], **{option: [start if option == "suppress_tokens" else [start]]})
+    assert explicit == generate(stock, cases.prompts[:3], suppress_tokens=cases.spec.marker_ids)
+    assert explicit != generate(cases.model, cases.prompts[:3])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"temperature": 1.5, "top_k": 20, "no_repeat_ngram_size": 2},
+        {"temperature": 1e6, "top_k": 0, "typical_p": 0.5, "repetition_penalty": 5.0, "min_new_tokens": 20},
+    ],
+)
+def test_sampled_spans_are_well_formed(checkpoint, settings):
     model = AutoModelForCausalLM.from_pretrained(checkpoint)
-    spec = find_spec(model.config)
-    prompt = tiny.text_ids(6, 0)
+    prompt = [*tiny.text_ids(6, 0), find_spec(model.config).start_id]
     torch.manual_seed(0)
-    settings = {"do_sample": True, "temperature": 1.5, "top_k": 20, "no_repeat_ngram_size": 2}
-    responses = generate(model, [prompt], num_return_sequences=16, **settings)
-    assert sum(response.count(spec.start_id) for response in responses) > 8
+    responses = generate(model, [prompt], do_sample=True, num_return_sequences=16, **settings)
     assert all(reference.log_probs(model, prompt, response).isfinite().all() for response in responses)
 
 

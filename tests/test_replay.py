@@ -1,3 +1,4 @@
+import cases
 import pytest
 import reference
 import tiny
@@ -11,9 +12,9 @@ from hyrea_plugins.spec import find_spec
 
 @pytest.fixture
 def rollouts():
-    model, _ = tiny.hyrea_model(latents_per_span=2)
+    model, tokenizer = tiny.hyrea_model(latents_per_span=2)
     spec = find_spec(model.config)
-    rows = reference.prompts(spec)[2:7]
+    rows = [tokenizer.encode(prompt) for prompt, _ in cases.table(2).values()][2:9]
     hidden = [reference.hidden_states(model, row) for row in rows]
     latents = [states.roll(1, 0)[torch.tensor(row) == spec.latent_id] for row, states in zip(rows, hidden, strict=True)]
     return model, rows, latents, torch.cat(hidden)

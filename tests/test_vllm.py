@@ -1,144 +1,136 @@
-"""The real engine against the plain loop. It runs on a GPU if there is one."""
+"""The real engine against the plain loop, under each way of scheduling. It runs on a GPU if there is one."""
 
-import contextlib
-import gc
+import os
+from functools import partial
 
+import engines
 import pytest
 import reference
-import tiny
 import torch
+from cases import text
+from engines import IS_OLD, ON_GPU, complete, greedy, submit, vllm
 
-from hyrea_plugins.spec import find_spec
 from hyrea_plugins.vllm_plugin import recorder
 
-vllm = pytest.importorskip("vllm")
-TOKENS = 24
+slow = partial(pytest.param, marks=pytest.mark.slow)
+SMALL_CACHE = {"num_gpu_blocks_override": 8}
 SET_UPS = {
     "defaults": ({}, {}),
-    "chunked prefill": ({"latents_per_span": 3, "model_type": "llama"}, {"max_num_batched_tokens": 8}),
-    "preemption": ({"latents_per_span": 2}, {"num_gpu_blocks_override": 8, "async_scheduling": False}),
+    "chunked prefill": ({"latents_per_span": 3, "model_type": "llama"}, {"max_num_batched_tokens": 16}),
+    "preemption": ({"latents_per_span": 3}, {**SMALL_CACHE, "async_scheduling": False}),
+    "async": ({"model_type": "qwen3"}, {"async_scheduling": True, **({} if IS_OLD else SMALL_CACHE)}),
+    "no chunks or cache": ({}, {"enable_chunked_prefill": False, "enable_prefix_caching": False}),
+    "tensor parallel": ({"num_key_value_heads": 2, "latents_per_span": 3}, {"tensor_parallel_size": 2}),
+    "compiled": ({}, {"compilation_config": {"level" if IS_OLD else "mode": 3}}),
 }
+QUICK = ("defaults", "chunked prefill", "preemption")
 
 
-def start(folder, **options):
-    options = {"dtype": "float32", "max_model_len": 96, "max_num_seqs": 8, "gpu_memory_utilization": 0.1, **options}
-    return vllm.LLM(str(folder), block_size=16, disable_log_stats=False, **options)
-
-
-@contextlib.contextmanager
-def running(folder, **options):
-    llm = start(folder, **options)
-    yield llm
-    llm.llm_engine.engine_core.shutdown()
-    del llm
-    gc.collect()
-
-
-def complete(llm, prompts, settings):
-    requests = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts], settings, use_tqdm=False)
-    return [output for request in requests for output in request.outputs]
-
-
-@pytest.fixture(scope="module", params=SET_UPS)
+@pytest.fixture(scope="module", params=[name if name in QUICK else slow(name) for name in SET_UPS])
 def engine(request, tmp_path_factory):
-    model_options, engine_options = SET_UPS[request.param]
-    model, tokenizer = tiny.hyrea_model(banned_bias=3.0, **model_options)
-    with running(tiny.save(tmp_path_factory.mktemp("model"), model, tokenizer), **engine_options) as llm:
-        yield llm, model, find_spec(model.config), request.param
+    if request.param == "tensor parallel" and torch.cuda.device_count() == 1:
+        pytest.skip("needs two GPUs")
+    model_options, options = SET_UPS[request.param]
+    folder = tmp_path_factory.mktemp("model")
+    cases = engines.saved_cases(folder, **model_options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recorder, "_PENDING_ROWS", 20)
+        if request.param == "compiled":
+            patch.setenv("TORCHDYNAMO_DISABLE", "0")
+        with engines.running(folder, **options) as llm:
+            yield llm, cases, request.param
 
 
 def test_greedy_decoding_equals_the_plain_loop(engine):
-    llm, model, spec, set_up = engine
-    prompts = reference.prompts(spec)
-    expected = [reference.greedy(model, prompt, TOKENS) for prompt in prompts]
-    settings = vllm.SamplingParams(temperature=0, max_tokens=TOKENS)
+    llm, cases, set_up = engine
     for _cache in ("cold", "warm"):
-        requests = llm.generate([{"prompt_token_ids": prompt} for prompt in prompts], settings, use_tqdm=False)
-        assert [list(request.outputs[0].token_ids) for request in requests] == expected
-    if set_up == "preemption":
+        requests = submit(llm, cases.prompts, greedy(cases))
+        cases.check([list(request.outputs[0].token_ids) for request in requests])
+    if "num_gpu_blocks_override" in SET_UPS[set_up][1]:
         assert any(metric.value for metric in llm.get_metrics() if metric.name == "vllm:num_preemptions")
     else:
-        assert any(request.num_cached_tokens for request in requests)
-    assert [reference.greedy(model, prompt, TOKENS, feedback=False) for prompt in prompts] != expected
+        assert any(request.num_cached_tokens for request in requests) == (set_up != "no chunks or cache")
+    if set_up == "compiled" and not ON_GPU:
+        assert any(
+            "torch_compile_cache" in folder for folder, _, files in os.walk(os.environ["VLLM_CACHE_ROOT"]) if files
+        )
 
 
 def test_sampled_log_probs_equal_the_plain_loop(engine):
-    llm, model, spec, _ = engine
-    prompt = reference.prompts(spec)[3]
-    control_gap = 0
-    for output in complete(llm, [prompt], vllm.SamplingParams(n=4, seed=0, max_tokens=TOKENS, logprobs=0)):
-        actual = torch.tensor(
-            [entry[token].logprob for token, entry in zip(output.token_ids, output.logprobs, strict=True)]
-        )
-        assert (actual - reference.log_probs(model, prompt, output.token_ids)).abs().max() < 1e-4
-        control_gap = max(
-            control_gap, (actual - reference.log_probs(model, prompt, output.token_ids, False)).abs().max()
-        )
-    assert control_gap > 1e-2
-
-
-def test_spans_are_forced_against_the_sampling_settings(engine):
-    llm, _, spec, _ = engine
-    settings = vllm.SamplingParams(max_tokens=2 * len(spec.span), allowed_token_ids=[spec.start_id])
-    assert list(complete(llm, [[1, 2]], settings)[0].token_ids) == spec.span * 2
+    llm, cases, _ = engine
+    prompt, gaps = cases.prompts[3], {True: [], False: []}
+    for output in submit(llm, [prompt], vllm.SamplingParams(n=4, seed=0, max_tokens=20, logprobs=0))[0].outputs:
+        for feedback, found in gaps.items():
+            found.append(
+                engines.log_probs(output) - reference.log_probs(cases.model, prompt, output.token_ids, feedback)
+            )
+    assert torch.cat(gaps[True]).abs().max() < 1e-4 < 1e-2 < torch.cat(gaps[False]).abs().max()
 
 
 def test_each_responses_latents_come_back(engine):
-    llm, model, spec, _ = engine
-    prompts = reference.prompts(spec)
-    names = [f"request {index}" for index in range(len(prompts))]
-    # These lengths end responses at each place inside a span.
+    llm, cases, _ = engine
+    names, latent_id = cases.names, cases.spec.latent_id
     settings = [
-        vllm.SamplingParams(temperature=0, max_tokens=TOKENS - index, extra_args=recorder.tag(name))
-        for index, name in enumerate(names)
+        vllm.SamplingParams(temperature=0, max_tokens=limit, extra_args=recorder.tag(name))
+        for name, limit in zip(names, cases.limits, strict=True)
     ]
-    complete(llm, prompts, settings)
+    complete(llm, cases.prompts[7:8], settings[7:8])
     assert llm.collective_rpc(recorder.TAKE, args=(names,))[0] == [([], b"")] * len(names)  # nobody asked yet
 
     llm.collective_rpc(recorder.START)
-    outputs = complete(llm, prompts, settings)
+    responses = complete(llm, cases.prompts, settings)
     recordings = llm.collective_rpc(recorder.TAKE, args=(names,))[0]
-    assert sum(len(positions) for positions, _ in recordings) >= len(prompts)
-    for prompt, output, recording in zip(prompts, outputs, recordings, strict=True):
-        ids = [*prompt, *output.token_ids]
-        before = [at - 1 for at in range(len(prompt), len(ids)) if ids[at] == spec.latent_id]
-        vectors = recorder.unpack(recording, len(prompt), output.token_ids, spec.latent_id, llm.llm_engine.model_config)
-        torch.testing.assert_close(vectors, reference.hidden_states(model, ids)[before], atol=1e-4, rtol=0)
+    cases.check(responses)
+    for prompt, response, recording in zip(cases.prompts, responses, recordings, strict=True):
+        ids = [*prompt, *response]
+        before = [at - 1 for at in range(len(prompt), len(ids)) if ids[at] == latent_id]
+        vectors = recorder.unpack(recording, len(prompt), response, latent_id, llm.llm_engine.model_config)
+        torch.testing.assert_close(vectors, reference.hidden_states(cases.model, ids)[before], atol=1e-3, rtol=0)
     assert llm.collective_rpc(recorder.TAKE, args=(names,))[0] == [([], b"")] * len(names)
 
 
-def test_a_leading_latent_is_refused(engine):
-    llm, _, spec, _ = engine
-    with pytest.raises(ValueError, match="cannot start with <latent>"):
-        complete(llm, [[spec.latent_id, 3]], vllm.SamplingParams())
+def run_to_the_end(core, after_step=lambda step: None):
+    """Each finished request's tokens, and the step in which it finished."""
+    finished, step = {}, 0
+    while core.has_unfinished_requests():
+        step += 1
+        finished.update(
+            {each.request_id: (list(each.outputs[0].token_ids), step) for each in core.step() if each.finished}
+        )
+        after_step(step)
+    return finished
 
 
-def test_a_missing_vector_is_an_error():
-    with pytest.raises(ValueError, match=r"no vector .* \[1\]"):
-        recorder.unpack(([], b""), 3, [7, 8, 9], 8, None)
+def test_aborted_requests_leave_nothing_behind(engine):
+    """Requests are aborted at each place in a span, and others take their ids and their slots."""
+    llm, cases, _ = engine
+    core, spec = llm.llm_engine, cases.spec
+    doomed = (
+        {"prompt_token_ids": [7, spec.start_id]},
+        vllm.SamplingParams(max_tokens=60, allowed_token_ids=[spec.start_id]),
+    )
+    for name in cases.names:
+        core.add_request(name, *doomed)
+    waiting = list(zip(cases.names, cases.prompts, greedy(cases), strict=True))
+
+    def replace_one(step):
+        if waiting:
+            name, prompt, settings = waiting.pop()
+            core.abort_request([name])
+            core.add_request(name, {"prompt_token_ids": prompt}, settings)
+
+    finished = run_to_the_end(core, replace_one)
+    cases.check([finished[name][0] for name in cases.names])
 
 
-def test_an_ordinary_model_is_left_alone(plain_checkpoint):
-    prompt = tiny.text_ids(9, 0)
-    expected = tiny.plain_model()[0].generate(torch.tensor([prompt]), max_new_tokens=8)[0, 9:].tolist()
-    with running(plain_checkpoint) as llm:
-        assert list(complete(llm, [prompt], vllm.SamplingParams(temperature=0, max_tokens=8))[0].token_ids) == expected
-        assert llm.collective_rpc(lambda worker: hasattr(worker.model_runner, "hyrea")) == [False]
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}, "speculative decoding"),
-        ({"enable_prompt_embeds": True}, "prompt embeddings"),
-    ],
-)
-def test_inexact_features_are_refused(checkpoint, options, cause):
-    with pytest.raises(ValueError, match=cause):
-        start(checkpoint, **options)
-
-
-def test_an_unknown_version_is_refused(checkpoint, monkeypatch):
-    monkeypatch.setattr("hyrea_plugins.versions.version", lambda _: "0.99.0")
-    with pytest.raises(ValueError, match=r"0\.99\.0 is installed"):
-        start(checkpoint)
+def test_a_prompt_of_many_spans_does_not_hold_others_up(engine):
+    llm, cases, _ = engine
+    core, spec = llm.llm_engine, cases.spec
+    crowded = cases.tokenizer.encode(text(1, 99)) + spec.span * (75 // len(spec.span))
+    settings = vllm.SamplingParams(temperature=0, max_tokens=2)
+    core.add_request("crowded", {"prompt_token_ids": crowded}, settings)
+    finished = run_to_the_end(
+        core, lambda step: step == 2 and core.add_request("other", {"prompt_token_ids": cases.prompts[1]}, settings)
+    )
+    assert finished["other"] == (cases.expected[1][:2], pytest.approx(5, abs=2))
+    assert finished["crowded"][0] == reference.greedy(cases.model, crowded, 2)

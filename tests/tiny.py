@@ -42,7 +42,7 @@ def plain_model(model_type="qwen2", spare_rows=0, attention="sdpa", **config):
 
 
 @torch.no_grad()
-def hyrea_model(latents_per_span=1, banned_bias=-15.0, **options):
+def hyrea_model(latents_per_span=1, banned_bias=-15.0, ascii_only=False, **options):
     """The first hidden coordinate stays positive, so the LM head's first column acts as a bias for each token.
 
     By default the two banned tokens have next to no probability, as after a cold start.
@@ -58,6 +58,9 @@ def hyrea_model(latents_per_span=1, banned_bias=-15.0, **options):
     head[:, 0] = 0
     head[[spec.latent_id, spec.end_id], 0] = banned_bias
     head[tokenizer.convert_tokens_to_ids(BOXES), 0] = head[tokenizer.eos_token_id, 0] = 0.8
+    if ascii_only:  # so that responses can be compared as text
+        texts = [tokenizer.decode([token]) for token in range(spec.start_id)]
+        head[[token for token, text in enumerate(texts) if not (text.isascii() and text.isprintable())], 0] = -15.0
     hidden = model.model(torch.tensor([text_ids(200, 0)])).last_hidden_state[0]
     logits = model.lm_head(hidden)
     to_win = (logits[:, : spec.start_id].amax(-1) - logits[:, spec.start_id]) / hidden[:, 0]

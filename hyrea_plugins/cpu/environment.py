@@ -28,7 +28,8 @@ _DEFAULTS = {
     "TORCHDYNAMO_DISABLE": "1",
     "VERL_ENGINE_DEVICE": "cuda",  # verl's FSDP engine, which is registered for no other device, runs on any
     "VERL_USE_EXTERNAL_MODULES": "hyrea_plugins.cpu.verl_platform",
-    "VLLM_USE_V2_MODEL_RUNNER": "0",  # V2 runs only in Triton's slow interpreter
+    "VLLM_USE_V2_MODEL_RUNNER": "0",  # where there is a choice: V2 runs only in Triton's slow interpreter
+    "TRITON_INTERPRET": "1",
 }
 
 

@@ -84,6 +84,7 @@ class Attention(AttentionImpl):
     ) -> torch.Tensor:
         if attn_metadata is None:  # a dummy run
             return output.zero_()
+        kv_cache = kv_cache.transpose(1, 2)  # [blocks, block size, heads, 2 * head size]
         slots, block_size = attn_metadata.slot_mapping, kv_cache.shape[1]
         kv_cache[slots // block_size, slots % block_size] = torch.cat([key, value], -1)[: len(slots)]
         for group in attn_metadata.groups:
@@ -105,4 +106,5 @@ class Backend(AttentionBackend):
     def get_kv_cache_shape(
         num_blocks: int, block_size: int, num_kv_heads: int, head_size: int, cache_dtype_str: str = "auto"
     ) -> tuple[int, ...]:
-        return num_blocks, block_size, num_kv_heads, 2 * head_size
+        """As vLLM 0.36 has it for every backend."""
+        return num_blocks, num_kv_heads, block_size, 2 * head_size

@@ -39,6 +39,8 @@ class CpuPlatform(Platform):
         config.cache_config.block_size = config.cache_config.block_size or 16
         compilation.custom_ops = ["none"]  # each layer's plain torch version
         compilation.compile_sizes = compilation.compile_sizes or []
+        # vLLM's passes for Inductor need its CUDA operators.
+        setattr(compilation, *(("backend", "eager") if hasattr(compilation, "mode") else ("use_inductor", False)))
         if os.environ.get("TORCHDYNAMO_DISABLE") == "1":
             name = "mode" if hasattr(compilation, "mode") else "level"  # vLLM 0.11's name
             setattr(compilation, name, type(getattr(compilation, name))(0))

@@ -1,6 +1,7 @@
 """vLLM's GPU worker, without its device set-up, memory profiling and graph capture."""
 
 import contextlib
+import importlib.util
 import math
 from types import SimpleNamespace
 from typing import Any
@@ -24,7 +25,8 @@ class CpuWorker(gpu_worker.Worker):
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
         gpu_worker.set_random_seed(self.model_config.seed)
-        runner_class = _runner_v2() if getattr(self, "use_v2_model_runner", False) else _runner_v1()
+        has_v1 = importlib.util.find_spec("vllm.v1.worker.gpu_model_runner")
+        runner_class = _runner_v1() if has_v1 and not getattr(self, "use_v2_model_runner", False) else _runner_v2()
         self.model_runner = runner_class(self.vllm_config, self.device)
 
     def determine_available_memory(self) -> int:

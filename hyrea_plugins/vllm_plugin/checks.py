@@ -1,53 +1,90 @@
 """Refuses engines and requests that feedback cannot serve exactly."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 from ..errors import HyReaError
-from ..hook import require
-from ..versions import check_version
+from ..guard import Ticket, require_vllm
+from ..spec import Spec
 from . import engine_spec
+
+# Each feature, and the settings that turn it on in one version or another.
+_SWITCHES = {
+    "speculative decoding": "speculative_config",
+    "diffusion decoding": "diffusion_config",
+    "dual-batch overlap": "parallel_config.enable_dbo parallel_config.use_ubatching",
+    "batch-sharded sampling": "parallel_config.enable_batch_sharded_sampling",
+    "sequence parallelism": (
+        "compilation_config.pass_config.enable_sp compilation_config.pass_config.enable_sequence_parallelism"
+    ),
+    "a KV connector": "kv_transfer_config",
+    "KV offloading": "cache_config.kv_offloading_size",
+    "prompt embeddings": "model_config.enable_prompt_embeds",
+    "trace replay": "model_config.enable_trace_replay",
+}
 
 
 def config_post_init(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def __post_init__(config: Any) -> None:
-        if engine_spec(config):
-            require("vllm", "old vllm" if check_version("vllm") == "0.11.0" else "new vllm")
-            _refuse_inexact_features(config)
-            # Part of the compile cache's key: our graphs take embeddings where stock ones take token ids.
-            config.additional_config = {**config.additional_config, "hyrea": True}
+        if not engine_spec(config):
+            return stock(config)
+        require_vllm()
+        _refuse_inexact_features(config)
+        # It is part of the compile cache's key too: our graphs take embeddings where stock ones take token ids.
+        config.additional_config = {**config.additional_config, "hyrea": Ticket("hyrea")}
         stock(config)
+        return _refuse_inexact_features(config)  # vLLM turns some on by itself
 
     return __post_init__
 
 
 def _refuse_inexact_features(config: Any) -> None:
-    parallel, model = config.parallel_config, config.model_config
+    from ..layer import check_config
+
+    check_config(config.model_config.hf_config)
+
+    def setting(path: str) -> Any:
+        return functools.reduce(lambda section, name: getattr(section, name, None), path.split("."), config)
+
+    scheduler = config.scheduler_config.scheduler_cls or "vllm."
     features = {
-        "speculative decoding": config.speculative_config is not None,
-        "pipeline parallelism": parallel.pipeline_parallel_size > 1,
-        "prefill context parallelism": getattr(parallel, "prefill_context_parallel_size", 1) > 1,
-        "dual-batch overlap": parallel.enable_dbo,
-        "a KV connector": config.kv_transfer_config is not None,
-        "KV offloading": getattr(config.cache_config, "kv_offloading_size", None),
-        "prompt embeddings": model.enable_prompt_embeds,
-        "multimodal input": model.is_multimodal_model,
-        "pooling": model.runner_type != "generate",
+        **{name: any(map(setting, paths.split())) for name, paths in _SWITCHES.items()},
+        "pipeline parallelism": config.parallel_config.pipeline_parallel_size > 1,
+        "prefill context parallelism": (setting("parallel_config.prefill_context_parallel_size") or 1) > 1,
+        "pooling": config.model_config.runner_type != "generate",
+        "a custom scheduler": not getattr(scheduler, "__module__", scheduler).startswith("vllm."),
     }
     if used := [name for name, is_on in features.items() if is_on]:
         raise HyReaError(f"A HyRea checkpoint cannot be decoded exactly with {' or '.join(used)}. Turn that off.")
+
+
+def check_runner(runner: type) -> None:
+    """Another device's runner may never call the methods that we extend."""
+    if not runner.__module__.startswith("vllm.") or "GPUModelRunner" not in (each.__name__ for each in runner.__mro__):
+        raise HyReaError(f"A HyRea checkpoint needs one of vLLM's GPU model runners, not {runner.__qualname__}.")
 
 
 def process_inputs(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def checked(processor: Any, *args: Any, **kwargs: Any) -> Any:
         result = stock(processor, *args, **kwargs)
-        request = result[-1] if isinstance(result, tuple) else result
-        spec = engine_spec(processor.vllm_config)
-        if spec and request.prompt_token_ids[0] == spec.latent_id:
-            raise HyReaError("A prompt cannot start with <latent>, whose input comes from the position before it.")
+        if spec := engine_spec(processor.vllm_config):
+            _check_request(result[-1] if isinstance(result, tuple) else result, spec)
         return result
 
     return checked
+
+
+def _check_request(request: Any, spec: Spec) -> None:
+    prompt, settings = request.prompt_token_ids, request.sampling_params
+    if prompt[0] == spec.latent_id:
+        raise HyReaError("A prompt cannot start with <latent>, whose input comes from the position before it.")
+    if settings.allowed_token_ids and not any(map(spec.is_sampled, settings.allowed_token_ids)):
+        raise HyReaError("allowed_token_ids leaves nothing to sample: <latent> and <end-latent> are only ever forced.")
+    if settings.structured_outputs:
+        if prompt[-1] in (spec.start_id, spec.latent_id):
+            raise HyReaError("A prompt that ends inside a span cannot have structured output. Close the span.")
+        settings.logit_bias = {**(settings.logit_bias or {}), spec.start_id: -math.inf}  # no grammar has room for one

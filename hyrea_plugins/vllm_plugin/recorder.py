@@ -14,7 +14,7 @@ from ..errors import HyReaError
 
 START, TAKE = "hyrea_start_recording", "hyrea_take_latents"
 _TAG = "hyrea_recording"
-_PENDING_ROWS = 8192  # how many hidden states wait on the device before the latents among them are picked out
+_PENDING_ROWS = 4096  # hidden states; at most twice as many wait on the device to have the latents picked out
 
 Recording = tuple[list[int], bytes]  # the latents' positions, and their vectors in the model's dtype
 
@@ -39,8 +39,25 @@ def unpack(
     return vectors[[row_of[index] for index in wanted]]
 
 
+class _Download:
+    """A copy to the host that does not wait for the device. Reading it does, if it is not yet done."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor.to("cpu", non_blocking=tensor.is_cuda)
+        self._done = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+
+    def read(self) -> torch.Tensor:
+        if self._done is not None:
+            self._done.synchronize()
+        return self._tensor
+
+
 class Recorder:
-    """The worker's side. Looking at a step's tokens would stall the device, so steps are looked at in bulk."""
+    """The worker's side. Looking at a step's tokens would stall the device, so steps are looked at in bulk, and late.
+
+    Each `_advance` moves rows one stage on: from pending to sealed, to picked, to their request's latents. What it
+    reads was sent to the host by the call before.
+    """
 
     def __init__(self, latent_id: int) -> None:
         self._latent_id = latent_id
@@ -49,6 +66,8 @@ class Recorder:
         self._latents: dict[str, dict[int, bytes]] = {}
         self._pending: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         self._pending_names: list[str | None] = []
+        self._sealed: tuple[list[str | None], torch.Tensor, _Download, _Download] | None = None
+        self._picked: tuple[list[tuple[str | None, int]], _Download] | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -72,23 +91,30 @@ class Recorder:
         self._pending.append((hidden.clone(), positions.clone(), sampled.clone()))
         self._pending_names += map(self._name_of.get, request_ids)
         if len(self._pending_names) >= _PENDING_ROWS:
-            self._flush()
+            self._advance()
 
     def take(self, names: list[str]) -> list[Recording]:
         """Returns and forgets finished requests' latents, while others may still be running."""
-        self._flush()
+        while self._pending or self._sealed or self._picked:
+            self._advance()
         taken = [self._latents.pop(name, {}) for name in names]
         return [(list(latents), b"".join(latents.values())) for latents in taken]
 
     @torch.inference_mode()
-    def _flush(self) -> None:
-        if not self._pending:
-            return
-        hidden, positions, sampled = map(torch.cat, zip(*self._pending, strict=True))
-        rows = (sampled == self._latent_id).nonzero()[:, 0]
-        vectors = hidden[rows].cpu().view(torch.uint8).numpy()
-        for row, position, vector in zip(rows.tolist(), positions[rows].tolist(), vectors, strict=True):
-            name = self._pending_names[row]
-            if name in self._latents:
-                self._latents[name][position + 1] = vector.tobytes()
+    def _advance(self) -> None:
+        if self._picked:
+            places, vectors = self._picked
+            for (name, position), vector in zip(places, vectors.read().view(torch.uint8).numpy(), strict=True):
+                if name in self._latents:
+                    self._latents[name][position + 1] = vector.tobytes()
+        self._picked = None
+        if self._sealed:
+            names, hidden, sent_positions, sent_tokens = self._sealed
+            rows = (sent_tokens.read() == self._latent_id).nonzero()[:, 0]
+            places = list(zip([names[row] for row in rows.tolist()], sent_positions.read()[rows].tolist(), strict=True))
+            self._picked = places, _Download(hidden.index_select(0, rows.to(hidden.device, non_blocking=True)))
+        self._sealed = None
+        if self._pending:
+            hidden, positions, sampled = map(torch.cat, zip(*self._pending, strict=True))
+            self._sealed = self._pending_names, hidden, _Download(positions), _Download(sampled)
         self._pending, self._pending_names = [], []

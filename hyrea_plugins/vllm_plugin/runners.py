@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from . import engine_spec, recorder
+from .checks import check_runner
 from .feedback import Feedback
 
 
@@ -18,6 +19,7 @@ def init_device(stock: Callable[..., None]) -> Callable[..., None]:
         if spec := engine_spec(worker.vllm_config):
             # The model is not loaded yet, so these buffers are outside the pools that sleep mode empties.
             runner = worker.model_runner
+            check_runner(type(runner))
             runner.hyrea = feedback = Feedback(spec, worker.vllm_config, runner.device)
             if hasattr(runner, "req_states"):
                 runner.__class__ = _runner_v2(type(runner))
@@ -25,6 +27,7 @@ def init_device(stock: Callable[..., None]) -> Callable[..., None]:
                 runner.hyrea_inputs = torch.zeros(size, dtype=runner.model_config.dtype, device=runner.device)
             else:
                 runner.__class__ = _runner_v1(type(runner))
+                _extend_sampler(runner.sampler, feedback)
             setattr(worker, recorder.START, feedback.recorder.start)
             setattr(worker, recorder.TAKE, feedback.recorder.take)
 
@@ -36,8 +39,24 @@ def _fill_inputs(
 ) -> None:
     """Writes the tokens' embeddings, and the latents in their places, into the padded buffer `inputs`."""
     embed = getattr(runner.model, "embed_input_ids", None) or runner.model.get_input_embeddings
-    inputs[: len(input_ids)] = embed(input_ids)
-    runner.hyrea.feed(request_ids, starts, input_ids, inputs)
+    runner.hyrea.feed(request_ids, starts, input_ids, embed(input_ids), inputs[: len(input_ids)])
+
+
+def _extend_sampler(sampler: Any, feedback: Feedback) -> None:
+    """The rule acts before log-probabilities are taken, and again before the sampled token's is looked up."""
+    stock: Any = type(sampler)
+
+    class HyReaSampler(stock):
+        def __call__(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            feedback.constrain(logits)
+            return super().__call__(logits, *args, **kwargs)
+
+        def sample(self, *args: Any, **kwargs: Any) -> Any:
+            result = super().sample(*args, **kwargs)
+            feedback.overrule(result[0])
+            return result
+
+    sampler.__class__ = HyReaSampler
 
 
 def _runner_v1(stock: Any) -> type:
@@ -67,10 +86,6 @@ def _runner_v1(stock: Any) -> type:
             _fill_inputs(self, self.input_batch.req_ids, self.query_start_loc.gpu, input_ids, inputs)
             return *values[:at], None, inputs, *values[at + 2 :]
 
-        def _sample(self, logits: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-            self.hyrea.constrain(logits)
-            return super()._sample(logits, *args, **kwargs)
-
         def _bookkeeping_sync(self, scheduler_output: Any, sampled: Any, logits: Any, hidden: Any, *args: Any) -> Any:
             self.hyrea.keep(hidden, self._hyrea_positions, sampled.sampled_token_ids)
             return super()._bookkeeping_sync(scheduler_output, sampled, logits, hidden, *args)
@@ -86,9 +101,8 @@ def _runner_v2(stock: Any) -> type:
 
         def load_model(self, *args: Any, **kwargs: Any) -> None:
             super().load_model(*args, **kwargs)
-            for part, extend in ((self.model_state, _model_state_v2), (self.sampler, _sampler_v2)):
-                part.__class__ = extend(type(part))
-                part.hyrea_runner = self
+            self.model_state.__class__ = _model_state_v2(type(self.model_state), self)
+            _extend_sampler(self.sampler, self.hyrea)
 
         def finish_requests(self, scheduler_output: Any) -> Any:
             self.hyrea.track(scheduler_output)
@@ -106,10 +120,9 @@ def _runner_v2(stock: Any) -> type:
     return HyReaRunnerV2
 
 
-def _model_state_v2(stock: Any) -> type:
+def _model_state_v2(stock: Any, runner: Any) -> type:
     class HyReaModelStateV2(stock):
         def prepare_inputs(self, batch: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-            runner = self.hyrea_runner
             inputs = runner.hyrea_inputs[: batch.num_tokens_after_padding]
             if batch is runner.hyrea_batch:
                 _fill_inputs(runner, batch.req_ids, batch.query_start_loc, batch.input_ids[: batch.num_tokens], inputs)
@@ -117,16 +130,6 @@ def _model_state_v2(stock: Any) -> type:
 
         def prepare_dummy_inputs(self, num_reqs: int, num_tokens: int, *args: Any, **kwargs: Any) -> dict[str, Any]:
             stock = super().prepare_dummy_inputs(num_reqs, num_tokens, *args, **kwargs)
-            return {**stock, "input_ids": None, "inputs_embeds": self.hyrea_runner.hyrea_inputs[:num_tokens]}
+            return {**stock, "input_ids": None, "inputs_embeds": runner.hyrea_inputs[:num_tokens]}
 
     return HyReaModelStateV2
-
-
-def _sampler_v2(stock: Any) -> type:
-    class HyReaSamplerV2(stock):
-        def __call__(self, logits: torch.Tensor, batch: Any, *args: Any, **kwargs: Any) -> Any:
-            if batch is self.hyrea_runner.hyrea_batch:
-                self.hyrea_runner.hyrea.constrain(logits)
-            return super().__call__(logits, batch, *args, **kwargs)
-
-    return HyReaSamplerV2

@@ -1,5 +1,6 @@
 """Makes each `<latent>` the first token of a chunk, but never of a request's first chunk."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -34,6 +35,8 @@ def _cut_chunks(scheduler: Any, latent_id: int) -> None:
                 # Room for the rest is still reserved. Otherwise a request that cannot fit would be admitted,
                 # preempted and admitted again.
                 k["num_lookahead_tokens"] = k.get("num_lookahead_tokens", 0) + excess
+                if not hasattr(request, "hyrea_latent_id"):
+                    request.__class__, request.hyrea_latent_id = _asking_for_one_piece(type(request)), latent_id
         return allocate(request, num_new_tokens, num_new_computed_tokens, *a, **k)
 
     def update_after_schedule(output: Any) -> None:
@@ -45,6 +48,21 @@ def _cut_chunks(scheduler: Any, latent_id: int) -> None:
 
     scheduler.kv_cache_manager.allocate_slots = allocate_slots
     scheduler._update_after_schedule = update_after_schedule
+
+
+@functools.cache
+def _asking_for_one_piece(stock: Any) -> type:
+    class PieceRequest(stock):
+        """A cut's excess is lost to the step's token budget. A prompt of many spans would starve all others of it."""
+
+        @property
+        def num_tokens_with_spec(self) -> int:
+            """Read only by the scheduler, as how far a running request wants to get."""
+            with contextlib.suppress(ValueError):
+                return self.all_token_ids.index(self.hyrea_latent_id, self.num_computed_tokens + 1)
+            return super().num_tokens_with_spec
+
+    return PieceRequest
 
 
 def _shorten_cache_hits(manager: Any, latent_id: int) -> None:
