@@ -9,6 +9,7 @@ from hyrea_plugins import hook
 _scratch = tempfile.TemporaryDirectory(prefix="hyrea-tests-")
 os.environ.update(HF_HOME=_scratch.name, HYREA_CACHE=_scratch.name, VLLM_CACHE_ROOT=_scratch.name, HF_HUB_OFFLINE="1")
 os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1")
+os.environ.update(VLLM_WORKER_MULTIPROC_METHOD="spawn")  # a fork of this process could hang
 if not torch.cuda.is_available():
     os.environ["HYREA_DEVICE"] = "cpu"
 hook.install()

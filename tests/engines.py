@@ -15,7 +15,7 @@ ON_GPU = torch.cuda.is_available()
 
 def start(folder, **options):
     options = {"dtype": "float32", "max_model_len": 96, "max_num_seqs": 16, "gpu_memory_utilization": 0.1, **options}
-    return vllm.LLM(str(folder), block_size=16, disable_log_stats=False, **options)
+    return vllm.LLM(str(folder), block_size=16, **options)
 
 
 @contextlib.contextmanager

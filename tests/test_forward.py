@@ -187,7 +187,7 @@ def test_someone_elses_reentrant_checkpoint_is_refused():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"model_type": "gemma2"}, "gemma2"),
+        ({"model_type": "mistral"}, "mistral"),
         ({"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 0}, "sliding"),
         ({"rope_scaling": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
     ],

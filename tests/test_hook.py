@@ -3,6 +3,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+from itertools import chain
 
 import pytest
 import tiny
@@ -29,7 +30,7 @@ def test_an_unrelated_process_imports_next_to_nothing():
 
 def test_a_checkpoint_decodes_with_no_import_of_ours_and_nothing_of_the_cpu_mode_loads(checkpoint):
     code = f"""
-import sys, torch, transformers, vllm.config, vllm.platforms, ray
+import sys, torch, transformers, vllm.config, vllm.platforms
 model = transformers.AutoModelForCausalLM.from_pretrained({checkpoint!r})
 key = model.config.hyrea
 print(model.generate(torch.tensor([[key["start_id"]]]), max_new_tokens=3)[0, -1].item() == key["end_id"])
@@ -39,10 +40,12 @@ print(any(name.startswith("hyrea_plugins.cpu") for name in sys.modules))
 
 
 def test_each_row_of_the_table_is_live(tmp_path):
-    vllm = "old vllm" if importlib.metadata.version("vllm").startswith("0.11.") else "new vllm"
-    libraries = ["math-verify", "torch", "transformers", "peft", "accelerate", "ray", "llamafactory", "vllm"]
-    projects = [*libraries, vllm, tiny.installed_trainer()]
-    assert {patch.project for patch in hook.table()} <= {*projects, "old vllm", "new vllm", "easyr1", "verl"}
+    vllm = {"0.11": ["old vllm"], "0.24": ["new vllm", "vllm 0.24"], "0.36": ["new vllm"]}
+    libraries = ["torch", "transformers", "peft", "accelerate", "ray", "llamafactory", "vllm"]
+    known = {*libraries, *chain(*vllm.values()), "math-verify", "easyr1", "verl"}
+    assert {patch.project for patch in hook.table()} <= known
+    projects = [*filter(importlib.util.find_spec, libraries), "math-verify", tiny.installed_trainer()]
+    projects += vllm[importlib.metadata.version("vllm")[:4]]
     code = f"from hyrea_plugins import hook; hook.require(*{projects}); print(len(hook.applied), 'applied')"
     assert " applied" in tiny.run([sys.executable, "-c", code], tmp_path)
 

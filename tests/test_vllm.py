@@ -13,11 +13,12 @@ from engines import IS_OLD, ON_GPU, complete, greedy, submit, vllm
 from hyrea_plugins.vllm_plugin import recorder
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
-SMALL_CACHE = {"num_gpu_blocks_override": 8}
+SMALL_CACHE = {"num_gpu_blocks_override": 8, "disable_log_stats": False}
 SET_UPS = {
     "defaults": ({}, {}),
     "chunked prefill": ({"latents_per_span": 3, "model_type": "llama"}, {"max_num_batched_tokens": 16}),
     "preemption": ({"latents_per_span": 3}, {**SMALL_CACHE, "async_scheduling": False}),
+    # Stock vLLM 0.11 cannot preempt under async scheduling.
     "async": ({"model_type": "qwen3"}, {"async_scheduling": True, **({} if IS_OLD else SMALL_CACHE)}),
     "no chunks or cache": ({}, {"enable_chunked_prefill": False, "enable_prefix_caching": False}),
     "tensor parallel": ({"num_key_value_heads": 2, "latents_per_span": 3}, {"tensor_parallel_size": 2}),
@@ -103,20 +104,21 @@ def run_to_the_end(core, after_step=lambda step: None):
 
 def test_aborted_requests_leave_nothing_behind(engine):
     """Requests are aborted at each place in a span, and others take their ids and their slots."""
-    llm, cases, _ = engine
+    llm, cases, set_up = engine
     core, spec = llm.llm_engine, cases.spec
+    tail = " old" if IS_OLD and set_up == "async" else ""  # stock 0.11 fails on an id that is still in flight
     doomed = (
         {"prompt_token_ids": [7, spec.start_id]},
         vllm.SamplingParams(max_tokens=60, allowed_token_ids=[spec.start_id]),
     )
     for name in cases.names:
-        core.add_request(name, *doomed)
+        core.add_request(name + tail, *doomed)
     waiting = list(zip(cases.names, cases.prompts, greedy(cases), strict=True))
 
     def replace_one(step):
         if waiting:
             name, prompt, settings = waiting.pop()
-            core.abort_request([name])
+            core.abort_request([name + tail])
             core.add_request(name, {"prompt_token_ids": prompt}, settings)
 
     finished = run_to_the_end(core, replace_one)

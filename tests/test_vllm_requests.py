@@ -13,7 +13,7 @@ from engines import ON_GPU, complete, greedy, submit, vllm
 from hyrea_plugins.spec import START
 from hyrea_plugins.vllm_plugin import recorder
 
-BFLOAT16_TOLERANCE = 0.1
+BFLOAT16_TOLERANCE = 0.04
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +160,35 @@ def test_sleep_and_a_reload_of_the_weights(tmp_path):
         llm.wake_up()
         llm.apply_model(lambda model: bool(model.load_weights(pickle.loads(weights).items())))
         assert complete(llm, cases.prompts, greedy(cases)) == cases.decode() != cases.expected
+
+
+def start_up_as_on_a_gpu(worker):
+    """Profiling and warm-up, which a CPU engine skips. Returns the inputs that the model gets from then on."""
+    runner, calls = worker.model_runner, []
+
+    def note(model, args, kwargs):
+        calls.append((kwargs["input_ids"], kwargs["inputs_embeds"].data_ptr()))
+
+    runner.get_model().register_forward_pre_hook(note, with_kwargs=True)
+    runner.profile_run()
+    if hasattr(runner, "req_states"):
+        from vllm.v1.worker.gpu.warmup import warmup_kernels
+
+        warmup_kernels(runner, worker.execute_model, worker.sample_tokens)
+        note(None, (), runner.model_state.prepare_dummy_inputs(1, 1))  # what graph capture passes
+    return calls
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(ON_GPU, reason="a GPU engine does all this by itself")
+def test_dummy_runs_do_no_harm_and_see_the_buffer_of_real_steps(tmp_path):
+    cases = engines.saved_cases(tmp_path)
+    with engines.running(tmp_path, max_num_seqs=4, max_num_batched_tokens=96) as llm:
+        calls = llm.collective_rpc(start_up_as_on_a_gpu)[0]
+        dummies = len(calls)
+        cases.check(complete(llm, cases.prompts, greedy(cases)))
+    assert 0 < dummies < len(calls)
+    assert set(calls) == {(None, calls[0][1])}
 
 
 def test_an_ordinary_model_is_left_alone(plain_checkpoint):

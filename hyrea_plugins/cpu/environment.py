@@ -1,6 +1,7 @@
 """The environment of a CPU run: loopback only, no telemetry, nothing compiled."""
 
 import os
+from importlib.util import find_spec
 
 _DEFAULTS = {
     # Loopback. Without clusters enabled, Ray takes 127.0.0.1 for the node's address.
@@ -28,14 +29,16 @@ _DEFAULTS = {
     "TORCHDYNAMO_DISABLE": "1",
     "VERL_ENGINE_DEVICE": "cuda",  # verl's FSDP engine, which is registered for no other device, runs on any
     "VERL_USE_EXTERNAL_MODULES": "hyrea_plugins.cpu.verl_platform",
-    "VLLM_USE_V2_MODEL_RUNNER": "0",  # where there is a choice: V2 runs only in Triton's slow interpreter
-    "TRITON_INTERPRET": "1",
 }
 
 
 def prepare() -> None:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
+    if vllm := find_spec("vllm"):  # its model runner V2 runs only in Triton's slow interpreter
+        has_v1 = os.path.exists(os.path.join(os.path.dirname(vllm.origin or ""), "v1/worker/gpu_model_runner.py"))
+        if not has_v1 or os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0") == "1":
+            os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 def ranks() -> int:

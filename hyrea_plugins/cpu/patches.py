@@ -62,6 +62,7 @@ CPU_PATCHES = [
         {"AcceleratorState.__init__": "recipes:accelerator_state", "PartialState.set_device": "stubs:set_device"},
     ),
     *_rows("llamafactory", "llamafactory.train.tuner", _GPU_RECIPE, {"get_train_args": "recipes:llamafactory_args"}),
+    *_rows("llamafactory", "llamafactory.model.loader", _GPU_RECIPE, {"init_adapter": "recipes:llamafactory_model"}),
     *_rows(
         "vllm",
         "vllm.v1.worker.gpu_worker",
@@ -77,7 +78,7 @@ CPU_PATCHES = [
     ),
     *_rows("new vllm", "vllm.v1.worker.gpu_worker", _NO_CUDA, {"torch.accelerator.empty_cache": "stubs:zero"}),
     *_rows(
-        "new vllm",
+        "vllm 0.24",
         "vllm.v1.worker.block_table",
         "It is a Triton kernel.",
         {"BlockTable.compute_slot_mapping": "stubs:slot_mapping"},

@@ -39,6 +39,16 @@ def llamafactory_args(stock: Callable[..., Any]) -> Callable[..., Any]:
     return get_train_args
 
 
+def llamafactory_model(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def init_adapter(config: Any, model: Any, model_args: Any, finetuning_args: Any, is_trainable: bool) -> Any:
+        """Under LoRA, frozen weights would stay in a checkpoint's bfloat16, which is far slower on most CPUs."""
+        widen = is_trainable and not hasattr(next(model.parameters()), "ds_tensor")
+        return stock(config, model.float() if widen else model, model_args, finetuning_args, is_trainable)
+
+    return init_adapter
+
+
 def accelerator_state(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def __init__(state: Any, *args: Any, fsdp_plugin: Any = None, **kwargs: Any) -> None:

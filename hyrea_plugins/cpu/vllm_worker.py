@@ -1,8 +1,8 @@
 """vLLM's GPU worker, without its device set-up, memory profiling and graph capture."""
 
 import contextlib
-import importlib.util
 import math
+import os
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,15 +25,15 @@ class CpuWorker(gpu_worker.Worker):
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
         gpu_worker.set_random_seed(self.model_config.seed)
-        has_v1 = importlib.util.find_spec("vllm.v1.worker.gpu_model_runner")
-        runner_class = _runner_v1() if has_v1 and not getattr(self, "use_v2_model_runner", False) else _runner_v2()
+        runner_class = _runner_v1() if os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "0" else _runner_v2()
         self.model_runner = runner_class(self.vllm_config, self.device)
 
     def determine_available_memory(self) -> int:
         """Room for every request at full length, up to a limit that still holds one."""
         if self.cache_config.kv_cache_memory_bytes:
             return self.cache_config.kv_cache_memory_bytes
-        one = sum(spec.max_memory_usage_bytes(self.vllm_config) for spec in self.get_kv_cache_spec().values())
+        layers = getattr(self, "get_kv_cache_layer_configs", None) or self.get_kv_cache_spec  # vLLM 0.36's, or older
+        one = sum(layer.max_memory_usage_bytes(self.vllm_config) for layer in layers().values())
         return one + min(one * self.scheduler_config.max_num_seqs, MAX_KV_BYTES)
 
     def compile_or_warm_up_model(self) -> Any:

@@ -72,10 +72,23 @@ def process_inputs(stock: Callable[..., Any]) -> Callable[..., Any]:
     def checked(processor: Any, *args: Any, **kwargs: Any) -> Any:
         result = stock(processor, *args, **kwargs)
         if spec := engine_spec(processor.vllm_config):
-            _check_request(result[-1] if isinstance(result, tuple) else result, spec)
+            try:
+                _check_request(result[-1] if isinstance(result, tuple) else result, spec)
+            except HyReaError as error:
+                raise _client_error()(str(error)) from None
         return result
 
     return checked
+
+
+@functools.cache
+def _client_error() -> type[Exception]:
+    """vLLM 0.36 answers any exception but its own with a bare status 500."""
+    try:
+        from vllm.exceptions import VLLMValidationError
+    except ImportError:
+        return HyReaError
+    return type("HyReaRequestError", (VLLMValidationError, HyReaError), {})
 
 
 def _check_request(request: Any, spec: Spec) -> None:
