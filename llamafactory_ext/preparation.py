@@ -1,9 +1,11 @@
 """All that a cold start does before the model that it trains is loaded: checks, data, the plan and the scores."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from datasets.exceptions import DatasetGenerationError
 from llamafactory.model import load_config
 
 from hyrea_plugins.curriculum import ColdStartOptions, Schedule
@@ -45,7 +47,7 @@ def prepare(
         )
     splitter_source(options.splitter)
 
-    datasets = load()
+    datasets = _load(load)
     model = StartingModel(tokenizer, model_args, args)
 
     def scored(rows: Any, blocks: Blocks | None = None) -> ScoredRows:
@@ -65,6 +67,19 @@ def prepare(
         evaluation = scored(usable_rows(evaluation))
     model.release()
     return Prepared(training, evaluation)
+
+
+def _load(load: Callable[[], Any]) -> Any:
+    try:
+        return load()
+    except DatasetGenerationError as error:
+        # From a worker, the cause is the text of its traceback.
+        causes = re.findall(r"^[\w.]*(?:Error|Invalid): (.*)", str(error.__cause__), re.MULTILINE)
+        raise HyReaError(f"A dataset's file cannot be read: {causes[0] if causes else error.__cause__}") from error
+    except KeyError as error:
+        raise HyReaError(f"A dataset has no field {error}. Check its `columns` in dataset_info.json.") from error
+    except ValueError as error:
+        raise HyReaError(f"The data cannot be prepared: {error}") from error
 
 
 def _plan(rows: int, options: ColdStartOptions, args: Any) -> Schedule:

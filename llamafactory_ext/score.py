@@ -65,7 +65,10 @@ def _score(recipe: Recipe, examples: int) -> None:
     unsharded = {name: value for name, value in recipe.items() if name not in ("deepspeed", "fsdp", "fsdp_config")}
     fresh = {"do_train": True, "overwrite_output_dir": True, "resume_from_checkpoint": None}  # nothing is written there
     with cold_start({**unsharded, **fresh}) as job:
-        model_args, data_args, args, _, _ = tuner.get_train_args(job.recipe)
+        try:
+            model_args, data_args, args, _, _ = tuner.get_train_args(job.recipe)
+        except ValueError as error:
+            raise HyReaError(f"LLaMA-Factory refuses the recipe: {error}") from error
         parts = load_tokenizer(model_args)
         template = get_template_and_fix_tokenizer(parts["tokenizer"], data_args)
         training = workflow.get_dataset(template, model_args, data_args, args, stage="sft", **parts)[

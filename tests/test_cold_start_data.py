@@ -115,3 +115,14 @@ def test_a_user_can_name_a_splitter(settings, tmp_path, monkeypatch, as_module):
         (tmp_path / "my_steps.py").write_text(source.replace("(?<=;)", ";"))
         with pytest.raises(HyReaError, match="do not join back"):
             read(settings)
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"instruction": "Why?", "output": }', "cannot be read: JSON"), ('{"q": 1}', "no field 'instr")],
+)
+def test_a_file_that_cannot_be_read_is_named_as_the_cause(settings, tmp_path, workers, text, cause):
+    (tmp_path / "rows.json").write_text(f"{text}\n{text}\n")
+    with pytest.raises(HyReaError, match=cause):
+        read(settings, preprocessing_num_workers=workers)

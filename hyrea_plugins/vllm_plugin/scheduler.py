@@ -36,7 +36,7 @@ def _cut_chunks(scheduler: Any, latent_id: int) -> None:
                 # preempted and admitted again.
                 k["num_lookahead_tokens"] = k.get("num_lookahead_tokens", 0) + excess
                 if not hasattr(request, "hyrea_latent_id"):
-                    request.__class__, request.hyrea_latent_id = _asking_for_one_piece(type(request)), latent_id
+                    request.__class__, request.hyrea_latent_id = _asking_for_one_piece(request.__class__), latent_id
         return allocate(request, num_new_tokens, num_new_computed_tokens, *a, **k)
 
     def update_after_schedule(output: Any) -> None:
