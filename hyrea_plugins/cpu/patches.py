@@ -83,6 +83,7 @@ CPU_PATCHES = [
         "It is a Triton kernel.",
         {"BlockTable.compute_slot_mapping": "stubs:slot_mapping"},
     ),
+    *_rows("vllm 0.24", "vllm.v1.worker.gpu.structured_outputs", _NO_CUDA, {"torch": "stubs:torch_without_devices"}),
     *_rows("verl", "verl.utils.config", _GPU_RECIPE, {"validate_config": "recipes:verl_config"}),
     *_rows("verl", "verl.utils.fsdp_utils", _NO_CUDA, {"torch.Tensor.pin_memory": "stubs:same_tensor"}),
     *_rows("easyr1", "verl.trainer.config", _GPU_RECIPE, {"PPOConfig.post_init": "recipes:easyr1_config"}),

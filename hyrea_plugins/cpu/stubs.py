@@ -87,7 +87,7 @@ class _TorchWithoutDevices:
     def __getattr__(self, name: str) -> Any:
         return getattr(torch, name)
 
-    def tensor(self, data: Any, device: Any = None, **kwargs: Any) -> torch.Tensor:
+    def tensor(self, data: Any, device: Any = None, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
         return torch.tensor(data, **kwargs)
 
 
