@@ -32,12 +32,19 @@ def start_engine(model: Any, **options: Any) -> Any:
 
 
 @torch.no_grad()
-def set_span_rate(model: Any, length: int) -> None:
+def set_start_bias(model: Any, bias: float) -> None:
     """The first hidden coordinate outweighs the rest, so the LM head's first column acts as a bias."""
     model.model.embed_tokens.weight[:, 0] = 20
-    model.lm_head.weight[:, 0] = 0
+    model.lm_head.weight[:, 0] = model.lm_head.weight[SPEC.start_id] = 0
+    model.lm_head.weight[SPEC.start_id, 0] = bias
+
+
+@torch.no_grad()
+def find_start_bias(model: Any, prompts: torch.Tensor, length: int) -> float:
+    set_start_bias(model, 0)
+    hidden = model.model(prompts[:2])[0].flatten(0, 1)
     odds = SPANS / (length - SPANS * len(SPEC.span))
-    model.lm_head.weight[SPEC.start_id, 0] = math.log(odds * VOCABULARY) / math.sqrt(model.config.hidden_size)
+    return float((model.lm_head(hidden).float().logsumexp(-1).mean() + math.log(odds)) / hidden[:, 0].mean())
 
 
 def add_requests(llm: Any, prompts: torch.Tensor, length: int, record: bool) -> list[str]:
@@ -78,10 +85,10 @@ def measure(models: list[Any], engines: list[Any], batch: int, length: int, repe
     (stock, hybrid), (stock_engine, engine, embeds_engine) = models, engines
     prompts = torch.randint(4, VOCABULARY, (batch, PROMPT), device=stock.device)
     settings = {"max_new_tokens": length, "do_sample": True, "top_k": 0, "attention_mask": torch.ones_like(prompts)}
-    spans = run_engine(engine, prompts, length)
+    spans: list[float] = []
     jobs = {
         "stock": partial(run_engine, stock_engine, prompts, length),
-        "ours": partial(run_engine, engine, prompts, length),
+        "ours": lambda: spans.append(run_engine(engine, prompts, length)),
         "recording": partial(run_engine, engine, prompts, length, record=True),
         "stock again": partial(run_engine, stock_engine, prompts, length),
         "stock generate": partial(stock.generate, prompts, **settings),
@@ -95,12 +102,12 @@ def measure(models: list[Any], engines: list[Any], batch: int, length: int, repe
     seconds["loop"] *= batch / len(prompts[:LOOPED])
     ratios = [seconds["stock"] / seconds[name] for name in ("ours", "recording", "stock again")]
     ratios += [seconds[name] / seconds["ours"] for name in others]
-    return [spans, *ratios, seconds["stock generate"] / seconds["generate"]]
+    return [sum(spans) / len(spans), *ratios, seconds["stock generate"] / seconds["generate"]]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="at batch 64; smaller batches get three times as many")
+    parser.add_argument("--repeats", type=int, default=2, help="at batch 64; smaller batches get three times as many")
     parser.add_argument("sizes", nargs="*", default=["1x64", "1x256", "64x64", "64x256"], metavar="BATCHxLENGTH")
     options = parser.parse_args()
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_LOGGING_LEVEL="ERROR")
@@ -116,10 +123,11 @@ def main() -> None:
     print(f"Operations added to a decode step: {added[0]:g}, or {added[1]:g} when recording")
     print("Batch  Length  Spans  vLLM / stock  recording  noise  / resubmitting  / a loop  generate / stock")
     for batch, length in (map(int, size.split("x")) for size in options.sizes):
+        tune = partial(set_start_bias, bias=find_start_bias(stock, prompts.to(stock.device), length))
         for model in (stock, hybrid):
-            set_span_rate(model, length)
+            tune(model)
         for llm in engines:
-            llm.apply_model(partial(set_span_rate, length=length))
+            llm.apply_model(tune)
         row = measure([stock, hybrid], engines, batch, length, options.repeats * (1 if batch >= 64 else 3))
         cells = (f"{value:{width}.2f}" for value, width in zip(row, (7, 14, 11, 7, 16, 10, 18), strict=True))
         print(f"{batch:5}{length:8}{''.join(cells)}", flush=True)

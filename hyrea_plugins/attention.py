@@ -14,7 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention
 Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tensor]  # the float is the dropout
 Lengths = Sequence[int]
 
-CALL_COST = 1 << 21  # multiplications that take about as long as one more call
+CALL_COST = 1 << 17  # multiplications that take about as long as one more call
 
 
 def choose_kernel(

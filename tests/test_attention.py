@@ -33,7 +33,7 @@ def gap(make, rows, device=CPU, dtype=torch.float32):
 
 
 @settings(max_examples=40)
-@given(ROWS, st.sampled_from([1, 50_000, 10**9]))
+@given(ROWS, st.sampled_from([1, 2000, 10**9]))
 def test_masked_attention_however_rows_share_calls(rows, width):
     assert gap(lambda queries, keys: attention.masked(queries, keys, CPU, torch.float32, width), rows) < 1e-5
 
