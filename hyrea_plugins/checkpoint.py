@@ -17,7 +17,7 @@ and in any other engine, it loads with no error and gives wrong answers.
 """
 
 
-def add_notice(folder: str | Path) -> None:
+def _add_notice(folder: str | Path) -> None:
     """To the model card, which is made if there is none."""
     with Path(folder, "README.md").open("a+b") as card:
         card.seek(0)
@@ -30,10 +30,20 @@ def with_model_card(stock: Callable[..., Any]) -> Callable[..., Any]:
     def save_pretrained(config: Any, save_directory: Any, *args: Any, **kwargs: Any) -> Any:
         result = stock(config, save_directory, *args, **kwargs)
         if getattr(config, "hyrea", None) is not None:
-            add_notice(save_directory)
+            _add_notice(save_directory)
         return result
 
     return save_pretrained
+
+
+def trainers_model_card(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def create_model_card(trainer: Any, *args: Any, **kwargs: Any) -> None:
+        stock(trainer, *args, **kwargs)
+        if getattr(getattr(trainer.model, "config", None), "hyrea", None) and trainer.is_world_process_zero():
+            _add_notice(trainer.args.output_dir)
+
+    return create_model_card
 
 
 def portable_config(stock: Callable[..., Any]) -> Callable[..., Any]:

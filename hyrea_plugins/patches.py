@@ -123,6 +123,12 @@ PATCHES = [
         "Brings the curriculum, the forward in rounds and the weighted loss.",
     ),
     Patch(
+        "llamafactory",
+        "transformers.trainer:Trainer.create_model_card",
+        "hyrea_plugins.checkpoint:trainers_model_card",
+        "It overwrites the model card that names this package.",
+    ),
+    Patch(
         "vllm",
         "vllm.config:VllmConfig.__post_init__",
         "hyrea_plugins.vllm_plugin.checks:config_post_init",

@@ -14,7 +14,6 @@ from transformers import TrainerCallback
 from transformers.modeling_outputs import CausalLMOutput
 
 from hyrea_plugins import switching
-from hyrea_plugins.checkpoint import add_notice
 from hyrea_plugins.curriculum import ColdStartOptions
 from hyrea_plugins.devices import total_bytes
 from hyrea_plugins.loss import cold_start_loss
@@ -129,11 +128,6 @@ class ColdStartTrainer(CustomSeq2SeqTrainer):
         """This is each rank's last file. Only then may the first rank finish the checkpoint and delete older ones."""
         super()._save_rng_state(*args, **kwargs)
         self.accelerator.wait_for_everyone()
-
-    def create_model_card(self, *args: Any, **kwargs: Any) -> None:
-        super().create_model_card(*args, **kwargs)
-        if self.is_world_process_zero():
-            add_notice(self.args.output_dir)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         result = super().train(*args, **kwargs)

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from unittest import mock
 
 import pytest
 import torch
@@ -37,7 +38,8 @@ def plain_checkpoint(tmp_path_factory):
 
 @pytest.fixture
 def settings(plain_checkpoint, tmp_path):
-    """For a cold start."""
+    """For a cold start. transformers 4 writes a run's FSDP settings to the environment, where they must not stay."""
     import sft
 
-    return sft.settings(plain_checkpoint, tmp_path)
+    with mock.patch.dict(os.environ):
+        yield sft.settings(plain_checkpoint, tmp_path)
