@@ -1,8 +1,6 @@
 """What LoRA needs: the markers' rows train and are saved with the adapter, which also brings its own tokenizer."""
 
-import copy
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -44,22 +42,28 @@ def train_marker_rows(recipe: Recipe, model_config: Any, lora_config: Any) -> No
 def adapters_tokenizer(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def load_tokenizer(model_args: Any) -> Any:
-        ours = [adapter for adapter in model_args.adapter_name_or_path or () if _is_ours(adapter, model_args)]
-        if not ours:
-            return stock(model_args)
-        at_adapter = copy.copy(model_args)
-        at_adapter.model_name_or_path = os.path.join(ours[-1], *filter(None, [model_args.adapter_folder]))
-        return stock(at_adapter)
+        parts = stock(model_args)
+        if ours := [adapter for adapter in model_args.adapter_name_or_path or () if _is_ours(adapter, model_args)]:
+            from llamafactory.model.patcher import patch_tokenizer
+            from transformers import AutoTokenizer
+
+            options = {"subfolder": model_args.adapter_folder or "", "padding_side": "right", **hub_options(model_args)}
+            parts["tokenizer"] = AutoTokenizer.from_pretrained(ours[-1], **options)
+            patch_tokenizer(parts["tokenizer"], model_args)
+        return parts
 
     return load_tokenizer
+
+
+def hub_options(model_args: Any) -> dict[str, Any]:
+    return {"cache_dir": model_args.cache_dir, "revision": model_args.model_revision, "token": model_args.hf_hub_token}
 
 
 def _is_ours(adapter: str, model_args: Any) -> bool:
     from peft import PeftConfig
 
-    hub = {"cache_dir": model_args.cache_dir, "revision": model_args.model_revision, "token": model_args.hf_hub_token}
     try:
-        config = PeftConfig.from_pretrained(adapter, model_args.adapter_folder, **hub)
+        config = PeftConfig.from_pretrained(adapter, model_args.adapter_folder, **hub_options(model_args))
     except ValueError:  # LLaMA-Factory reports it, when it loads the adapter
         return False
     return find_spec(config) is not None

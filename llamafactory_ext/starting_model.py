@@ -23,6 +23,8 @@ from hyrea_plugins.devices import free_bytes
 from hyrea_plugins.fingerprint import fingerprint_model
 from hyrea_plugins.scoring import Blocks, Entropies, score_blocks
 
+from .lora import hub_options
+
 FITS = 0.85  # of the free memory; a larger model is streamed from the host's
 
 
@@ -75,13 +77,12 @@ def _unsharded() -> Iterator[None]:
 
 def _fingerprint(model_args: Any) -> str:
     """Of the weights and the config, and of each adapter's. On the hub, a commit stands for them."""
-    hub = {"cache_dir": model_args.cache_dir, "revision": model_args.model_revision, "token": model_args.hf_hub_token}
     adapter_config = os.path.join(model_args.adapter_folder or "", "adapter_config.json")
     parts = [(model_args.model_name_or_path, "config.json")]
     parts += [(adapter, adapter_config) for adapter in model_args.adapter_name_or_path or ()]
     digest = hashlib.sha256()
     for name, file in parts:
-        config = Path(str(transformers.utils.cached_file(name, file, **hub)))
+        config = Path(str(transformers.utils.cached_file(name, file, **hub_options(model_args))))
         weights = fingerprint_model(config.parent) if os.path.isdir(name) else str(config).partition("snapshots")[2]
         digest.update(config.read_bytes() + weights.encode())
     return digest.hexdigest()
