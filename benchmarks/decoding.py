@@ -108,7 +108,7 @@ def measure(models: list[Any], engines: list[Any], batch: int, length: int, repe
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2, help="at batch 64; smaller batches get three times as many")
-    parser.add_argument("sizes", nargs="*", default=["1x64", "1x256", "64x64", "64x256"], metavar="BATCHxLENGTH")
+    parser.add_argument("sizes", nargs="*", default=["1x64", "1x192", "64x64", "64x192"], metavar="BATCHxLENGTH")
     options = parser.parse_args()
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_LOGGING_LEVEL="ERROR")
     stock = make_model(device="cuda" if torch.cuda.is_available() else "cpu").eval()

@@ -33,12 +33,15 @@ class _Call:
     """One call of `generate`. It is also the logits processor that applies the decoding rule."""
 
     model: Any
+    last: Any  # the module that gives the last hidden states
     spec: Spec
     hidden: torch.Tensor | None = None  # [rows, 1, hidden], at the last position computed
     rule: DecodingRule | None = None
     depth: torch.Tensor | None = None
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if self.hidden is None:
+            raise HyReaError("Another library makes this model skip its forward hooks, so latents cannot be fed.")
         unseen = 1
         if self.rule is None or self.depth is None:
             self.rule = DecodingRule(self.spec, scores.shape[1], scores.device)
@@ -64,12 +67,14 @@ def hybrid_generate(stock: Callable[..., Any]) -> Callable[..., Any]:
             return stock(model, *args, **kwargs)
         kwargs = dict(**dict(zip(names, args, strict=False)), **kwargs)
         _refuse_inexact_modes(model, kwargs)
+        # No hook is on the decoder itself: vLLM 0.36, once it has run in this process, makes that class skip them.
         decoder = model.get_decoder()
+        last = getattr(decoder, "norm", decoder)
         with _hook_lock:  # the hooks stay, and do nothing outside a call: other threads may be using them
-            if _keep_hidden not in decoder._forward_hooks.values():
-                decoder.register_forward_pre_hook(_feed_latents, with_kwargs=True)
-                decoder.register_forward_hook(_keep_hidden)
-        call = _Call(model, spec)
+            if _keep_hidden not in last._forward_hooks.values():
+                model.register_forward_pre_hook(_feed_latents, with_kwargs=True)
+                last.register_forward_hook(_keep_hidden)
+        call = _Call(model, last, spec)
         kwargs["logits_processor"] = [*(kwargs.get("logits_processor") or ()), call]
         token = _current.set(call)
         try:
@@ -99,9 +104,9 @@ def _refuse_inexact_modes(model: Any, kwargs: dict[str, Any]) -> None:
             raise HyReaError(f"A HyRea model cannot generate with `{name}`. Use greedy decoding or sampling.")
 
 
-def _feed_latents(decoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
+def _feed_latents(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
     call, input_ids = _current.get(), kwargs.get("input_ids")
-    if call is None or input_ids is None or decoder is not call.model.get_decoder():
+    if call is None or input_ids is None or model is not call.model:
         return None
     is_latent = input_ids == call.spec.latent_id
     if input_ids.shape[1] == 1 and call.hidden is not None:
@@ -125,7 +130,7 @@ def _states_before(call: _Call, input_ids: torch.Tensor, kwargs: dict[str, Any])
     return latent_hidden_states(call.model, input_ids, kwargs.get("attention_mask")).roll(1, dims=1)
 
 
-def _keep_hidden(decoder: Any, args: tuple[Any, ...], output: Any) -> None:
+def _keep_hidden(module: Any, args: tuple[Any, ...], output: Any) -> None:
     call = _current.get()
-    if call is not None and decoder is call.model.get_decoder():
-        call.hidden = output[0][:, -1:]
+    if call is not None and module is call.last:
+        call.hidden = (output if torch.is_tensor(output) else output[0])[..., -1:, :]

@@ -79,6 +79,14 @@ def test_sampled_spans_are_well_formed(checkpoint, settings):
     assert all(reference.log_probs(model, prompt, response).isfinite().all() for response in responses)
 
 
+def test_a_decoder_that_skips_its_hooks_is_still_fed(cases, monkeypatch):
+    """vLLM 0.36 makes transformers' decoder classes do that, for the rest of the process."""
+    monkeypatch.setattr(
+        type(cases.model.model), "__call__", lambda self, *args, **kwargs: self.forward(*args, **kwargs)
+    )
+    assert generate(cases.model, cases.prompts[7:8], cases.limits[7]) == cases.expected[7:8]
+
+
 def test_an_ordinary_model_decodes_as_stock():
     model, _ = tiny.plain_model()
     ids, settings = torch.tensor([tiny.text_ids(6, 0)]), {"max_new_tokens": 8, "num_beams": 2}
