@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from .activations import layers_with_room
 from .attention import choose_kernel
 from .devices import compute_dtype
 from .errors import HyReaError
@@ -50,10 +51,13 @@ def run_rounds(
     """From embeddings to last hidden states, both [tokens, hidden] in the plan's order, and each later round's latents.
 
     With `frozen`, what it returns runs in place of each layer and of the final norm, and the latents require a
-    gradient. If `lean`, or under gradient checkpointing, each layer is asked for and run again in the backward.
+    gradient. If `lean`, each layer is asked for and run again in the backward. Under gradient checkpointing, so is each
+    layer whose activations the device has no room to spare for.
     """
     fetch = frozen or (lambda module: module)
-    recompute = torch.is_grad_enabled() and (lean or (decoder.gradient_checkpointing and decoder.training))
+    recomputed = 0
+    if torch.is_grad_enabled() and (lean or (decoder.gradient_checkpointing and decoder.training)):
+        recomputed = len(decoder.layers) - (0 if lean else layers_with_room(decoder, embeddings, plan))
     contexts, memory_shape = _contexts(decoder, embeddings, plan)
     carried = [Carried(embeddings.new_empty(memory_shape, dtype=contexts[0].dtype), {}) for _ in decoder.layers]
 
@@ -75,7 +79,7 @@ def run_rounds(
             # Never reentrant, whatever the model asks for: that kind would lose the gradient between rounds.
             hidden, carried[number] = (
                 checkpoint(run, number, hidden, context, state, use_reentrant=False)
-                if recompute
+                if number < recomputed
                 else run(number, hidden, context, state)
             )
         outputs.append(normalise(norm, hidden))

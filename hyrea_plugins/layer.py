@@ -3,6 +3,7 @@
 A step pays for each operation once per round, so this does the stock layer's arithmetic in fewer operations.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,39 +34,41 @@ class Carried:
     """What a layer hands to itself in the next round."""
 
     memory: torch.Tensor  # [all tokens, 2 * key heads, head size], keys and then values
-    weights: dict[torch.nn.Module, torch.Tensor]
+    weights: dict[tuple[torch.nn.Module, ...], Sequence[torch.Tensor]]
 
 
 def run_layer(layer: Any, hidden: torch.Tensor, context: Context, carried: Carried) -> tuple[torch.Tensor, Carried]:
     """`hidden` is [tokens, hidden]."""
     attention, mlp, weights = layer.self_attn, layer.mlp, dict(carried.weights)
 
-    def project(module: Any, inputs: torch.Tensor) -> torch.Tensor:
-        if type(module) is not torch.nn.Linear or _is_modified(module) or not module.weight.requires_grad:
-            return module(inputs)
-        weight = weights[module] if module in weights else module.weight.to(context.dtype)
-        outputs, weights[module] = Linear.apply(inputs.to(context.dtype), weight, module.bias)
-        return outputs
+    def project(inputs: torch.Tensor, *modules: Any) -> Sequence[torch.Tensor]:
+        if (earlier := weights.get(modules)) is None:
+            if not all(map(_is_plain, modules)):
+                return [module(inputs) for module in modules]
+            earlier = [module.weight.to(context.dtype) for module in modules]
+        results = Linear.apply(inputs.to(context.dtype), *earlier, *[module.bias for module in modules])
+        weights[modules] = results[len(modules) :]
+        return results[: len(modules)]
 
     inputs = normalise(layer.input_layernorm, hidden).to(context.dtype)
     query, key, value = (
-        project(module, inputs).unflatten(1, (-1, attention.head_dim))
-        for module in (attention.q_proj, attention.k_proj, attention.v_proj)
+        each.view(each.shape[0], -1, attention.head_dim)
+        for each in project(inputs, attention.q_proj, attention.k_proj, attention.v_proj)
     )
     if hasattr(attention, "q_norm"):
         query, key = normalise(attention.q_norm, query), normalise(attention.k_norm, key)
     both = torch.cat([query, key], dim=1)
     both = torch.addcmul(both * context.cos, both.roll(attention.head_dim // 2, -1), context.sin)  # RoPE
-    query, key = both.to(context.dtype).split([query.shape[1], key.shape[1]], dim=1)
+    query, key = both.to(context.dtype).split_with_sizes([query.shape[1], key.shape[1]], dim=1)
     own = torch.cat([key, value.to(context.dtype)], dim=1)
     seen, memory = Remember.apply(own, carried.memory, context.round.tokens, context.round.seen)
     keys, values = seen.chunk(2, dim=1)
     attended = context.attend(query, keys, values, attention.attention_dropout if attention.training else 0.0)
-    hidden = hidden + project(attention.o_proj, attended.flatten(1))
+    hidden = hidden + project(attended.flatten(1), attention.o_proj)[0]
 
     inputs = normalise(layer.post_attention_layernorm, hidden).to(context.dtype)
-    inner = mlp.act_fn(project(mlp.gate_proj, inputs)) * project(mlp.up_proj, inputs)
-    return hidden + project(mlp.down_proj, inner), Carried(memory, weights)
+    gate, up = project(inputs, mlp.gate_proj, mlp.up_proj)
+    return hidden + project(mlp.act_fn(gate) * up, mlp.down_proj)[0], Carried(memory, weights)
 
 
 def normalise(norm: Any, hidden: torch.Tensor) -> torch.Tensor:
@@ -100,6 +103,10 @@ def check_layer(layer: Any) -> None:
 def _is_stock(module: torch.nn.Module) -> bool:
     home = getattr(module.forward, "__module__", None)
     return home in _HOMES and "forward" not in vars(module)
+
+
+def _is_plain(module: Any) -> bool:
+    return type(module) is torch.nn.Linear and not _is_modified(module) and module.weight.requires_grad
 
 
 def _is_modified(module: torch.nn.Module) -> bool:

@@ -11,21 +11,29 @@ from torch.nn.functional import linear
 
 
 class Linear(torch.autograd.Function):
-    """Returns `linear(inputs, weight, bias)`, and the weight for the next round to use."""
+    """Projects one input with n weights and then their n biases. Returns n outputs, and the next round's weights."""
 
     @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
+    def forward(ctx: Any, inputs: torch.Tensor, *parameters: Any) -> Any:
+        count = len(parameters) // 2
+        weights = parameters[:count]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(inputs, weight)
-        return linear(inputs, weight, bias), weight
+        ctx.save_for_backward(inputs, *weights)
+        return *map(linear, [inputs] * count, weights, parameters[count:]), *weights
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: torch.Tensor, later: torch.Tensor | None) -> Any:
-        inputs, weight = ctx.saved_tensors
-        wants_inputs, _, wants_bias = ctx.needs_input_grad
-        total = gradient.T @ inputs if later is None else later.addmm_(gradient.T, inputs)
-        return gradient @ weight if wants_inputs else None, total, gradient.sum(0) if wants_bias else None
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        inputs, *weights = ctx.saved_tensors
+        count, wanted = len(weights), ctx.needs_input_grad
+        of_inputs, of_weights, of_biases = None, [], []
+        each = zip(weights, gradients[:count], gradients[count:], wanted[-count:], strict=True)
+        for weight, gradient, later, wants_bias in each:
+            if wanted[0]:
+                of_inputs = gradient.mm(weight) if of_inputs is None else of_inputs.addmm_(gradient, weight)
+            of_weights.append(gradient.t().mm(inputs) if later is None else later.addmm_(gradient.t(), inputs))
+            of_biases.append(gradient.sum(0) if wants_bias else None)
+        return of_inputs, *of_weights, *of_biases
 
 
 class Remember(torch.autograd.Function):

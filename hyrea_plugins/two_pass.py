@@ -18,7 +18,7 @@ from .forward import run_rounds
 from .plan import Plan
 from .shards import frozen_copy, is_sharded, whole_bytes
 
-Loss = Callable[[torch.Tensor, torch.Tensor, Any], torch.Tensor]  # of hidden states, each token's place in them, a head
+LossOf = Callable[[torch.Tensor, torch.Tensor, Any], torch.Tensor]  # hidden states, each token's place in them, a head
 
 
 class TwoPass:
@@ -30,7 +30,7 @@ class TwoPass:
         self._is_checked = False
 
     def __call__(
-        self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, plan: Plan, loss: Loss
+        self, model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor, plan: Plan, loss: LossOf
     ) -> tuple[torch.Tensor, torch.Tensor | float]:
         """Returns the hidden states, [batch * length, hidden], and a zero whose gradient is the latents' share."""
         inputs = model.get_input_embeddings()(input_ids.flatten())
@@ -54,7 +54,7 @@ class TwoPass:
         return hidden, ((produced - produced.detach()) * gradients).sum()
 
     def _first_pass(
-        self, model: Any, embeddings: torch.Tensor, plan: Plan, loss: Loss
+        self, model: Any, embeddings: torch.Tensor, plan: Plan, loss: LossOf
     ) -> tuple[torch.Tensor, torch.Tensor] | None:
         """z and g, both [latents, hidden]. None if this rank has no latents."""
         decoder, device, dtype = model.get_decoder(), embeddings.device, embeddings.dtype

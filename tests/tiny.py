@@ -9,11 +9,10 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import hyrea_plugins as hyrea
-from hyrea_plugins.demo.commands import RECIPES  # noqa: F401
 from hyrea_plugins.demo.model import make_tokenizer
-from hyrea_plugins.demo.pipeline import offline_environment
-from hyrea_plugins.demo.processes import supervised
+from hyrea_plugins.demo.processes import offline_environment, supervised
 
+RECIPES = Path(__file__).parents[1] / "examples"
 BOXES = [r"\boxed{1}", r"\boxed{2}"]
 
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from tqdm import tqdm
 from ..errors import HyReaError
 from ..evaluation.table import format_table, summarise
 from . import commands, results
-from .processes import supervised
+from .processes import offline_environment, supervised
 from .task import make_problems
 
 TRAIN_PROBLEMS, TEST_PROBLEMS = 20_000, 500
@@ -85,25 +84,6 @@ def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark:
     if status:
         tail = "\n".join(log.read_text(errors="replace").splitlines()[-25:])
         raise HyReaError(f"The stage {title} failed. Its log, {log}, ends:\n{tail}")
-
-
-def offline_environment(scratch: str) -> dict[str, str]:
-    """For a CPU run that downloads nothing, and keeps its caches and sockets in `scratch`."""
-    folders = ("HF_HOME", "HYREA_CACHE", "RAY_TMPDIR", "TMPDIR", "VLLM_CACHE_ROOT")
-    environment = {
-        **os.environ,
-        **dict.fromkeys(folders, scratch),
-        "CUDA_VISIBLE_DEVICES": "",
-        "HF_HUB_OFFLINE": "1",
-        "HYREA_CPU_RANKS": "1",
-        "HYREA_DEVICE": "cpu",
-        "OMP_NUM_THREADS": str(min(4, len(os.sched_getaffinity(0)))),  # more only slows a model this small
-        "PYTHONUNBUFFERED": "1",
-        "RAY_DEDUP_LOGS": "0",
-        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    }
-    environment.pop("FORCE_TORCHRUN", None)
-    return environment
 
 
 def report(folder: Path) -> str:

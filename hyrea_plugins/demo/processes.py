@@ -1,6 +1,7 @@
-"""Runs a command so that nothing it starts outlives it."""
+"""Runs a command offline, and so that nothing it starts outlives it."""
 
 import ctypes
+import os
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,6 +31,25 @@ def supervised(
     finally:
         _kill_descendants(older)
         prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+def offline_environment(scratch: str) -> dict[str, str]:
+    """For a CPU run that downloads nothing, and keeps its caches and sockets in `scratch`."""
+    folders = ("HF_HOME", "HYREA_CACHE", "RAY_TMPDIR", "TMPDIR", "VLLM_CACHE_ROOT")
+    environment = {
+        **os.environ,
+        **dict.fromkeys(folders, scratch),
+        "CUDA_VISIBLE_DEVICES": "",
+        "HF_HUB_OFFLINE": "1",
+        "HYREA_CPU_RANKS": "1",
+        "HYREA_DEVICE": "cpu",
+        "OMP_NUM_THREADS": str(min(4, len(os.sched_getaffinity(0)))),  # more only slows a model this small
+        "PYTHONUNBUFFERED": "1",
+        "RAY_DEDUP_LOGS": "0",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    }
+    environment.pop("FORCE_TORCHRUN", None)
+    return environment
 
 
 def _kill_descendants(spared: set[psutil.Process]) -> None:
