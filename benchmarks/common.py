@@ -1,5 +1,6 @@
 """The benchmarks' models and batches, and their ways of measuring."""
 
+import math
 import random
 import time
 import weakref
@@ -41,6 +42,22 @@ def make_batch(rows: int, length: int) -> dict[str, torch.Tensor]:
         starts = sorted(generator.sample(range(length // 4, length - width, width), SPANS))
         examples.append(make_example(ids, ids, [(at, at + width) for at in starts], SPEC, ColdStartOptions()))
     return collate(examples)
+
+
+@torch.no_grad()
+def set_start_bias(model: Any, bias: float, spec: Spec = SPEC) -> None:
+    """The first hidden coordinate outweighs the rest, so the LM head's first column acts as a bias."""
+    model.model.embed_tokens.weight[:, 0] = 20
+    model.lm_head.weight[:, 0] = model.lm_head.weight[spec.start_id] = 0
+    model.lm_head.weight[spec.start_id, 0] = bias
+
+
+@torch.no_grad()
+def find_start_bias(model: Any, prompts: torch.Tensor, length: int, spec: Spec = SPEC) -> float:
+    set_start_bias(model, 0, spec)
+    hidden = model.model(prompts[:2])[0].flatten(0, 1)
+    odds = SPANS / (length - SPANS * len(spec.span))
+    return float((model.lm_head(hidden).float().logsumexp(-1).mean() + math.log(odds)) / hidden[:, 0].mean())
 
 
 class Meter(TorchDispatchMode):

@@ -5,14 +5,13 @@ Tokens are sampled, and the model is tuned to open about five spans in a respons
 
 import argparse
 import copy
-import math
 import os
 import tempfile
 from functools import partial
 from typing import Any
 
 import torch
-from common import SPANS, SPEC, VOCABULARY, Meter, best_seconds, make_model
+from common import SPEC, VOCABULARY, Meter, best_seconds, find_start_bias, make_model, set_start_bias
 from decoding_baselines import cached_loop, resubmit
 
 from hyrea_plugins.vllm_plugin import recorder
@@ -29,22 +28,6 @@ def start_engine(model: Any, **options: Any) -> Any:
         dtype = str(model.dtype).removeprefix("torch.")
         options |= {"dtype": dtype, "max_model_len": 1024, "max_num_seqs": 64, "gpu_memory_utilization": 0.2}
         return LLM(folder, skip_tokenizer_init=True, **options)
-
-
-@torch.no_grad()
-def set_start_bias(model: Any, bias: float) -> None:
-    """The first hidden coordinate outweighs the rest, so the LM head's first column acts as a bias."""
-    model.model.embed_tokens.weight[:, 0] = 20
-    model.lm_head.weight[:, 0] = model.lm_head.weight[SPEC.start_id] = 0
-    model.lm_head.weight[SPEC.start_id, 0] = bias
-
-
-@torch.no_grad()
-def find_start_bias(model: Any, prompts: torch.Tensor, length: int) -> float:
-    set_start_bias(model, 0)
-    hidden = model.model(prompts[:2])[0].flatten(0, 1)
-    odds = SPANS / (length - SPANS * len(SPEC.span))
-    return float((model.lm_head(hidden).float().logsumexp(-1).mean() + math.log(odds)) / hidden[:, 0].mean())
 
 
 def add_requests(llm: Any, prompts: torch.Tensor, length: int, record: bool) -> list[str]:

@@ -1,13 +1,14 @@
 """The `hyrea:` section of a GRPO recipe, and whether recipe and model belong together."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.functions import anchored
 from hyrea_plugins.options import parse_options
 from hyrea_plugins.reward.score import RewardOptions
 from hyrea_plugins.spec import Spec, find_spec
@@ -16,6 +17,7 @@ from hyrea_plugins.spec import Spec, find_spec
 @dataclass(frozen=True)
 class GrpoOptions(RewardOptions):
     validation_rows: int = 256
+    max_log_prob_gap: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -41,10 +43,5 @@ def read_job(section: Mapping[str, Any] | None, model_path: str | None) -> tuple
         return None
     if spec is None:
         raise HyReaError(f"{model_path} has no config.json with a `hyrea` key. GRPO starts from a cold start's output.")
-    return parse_options(GrpoOptions, section), spec
-
-
-def refuse(problems: Mapping[str, Any]) -> None:
-    """Each key says what is wrong and what to do, and counts if its value is true."""
-    if found := [problem for problem, applies in problems.items() if applies]:
-        raise HyReaError("HyRea cannot run this recipe:" + "".join(f"\n- {problem}" for problem in found))
+    options = parse_options(GrpoOptions, section)
+    return replace(options, grader=options.grader and anchored(options.grader)), spec

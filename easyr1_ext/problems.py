@@ -16,27 +16,31 @@ from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.reward.answers import gold_answer
 from hyrea_plugins.spec import has_marker
 
+from .options import GrpoOptions
+
 
 class Problem(NamedTuple):
     question: str
     gold: str
 
 
-def prepare_files(data: Any, validation_rows: int, layout: Callable[[Problem], dict[str, Any]]) -> tuple[str, str]:
+def prepare_files(data: Any, options: GrpoOptions, layout: Callable[[Problem], dict[str, Any]]) -> tuple[str, str]:
     """The training and validation Parquet files for a trainer's `data` section.
 
     When both come from one source, validation takes `validation_rows` of its questions, but at most a tenth.
     """
-    train = read_problems(data.train_files, data.prompt_key, data.answer_key)
+    how = data.prompt_key, data.answer_key, _as_text if options.grader else gold_answer
+    train = read_problems(data.train_files, *how)
     if data.val_files and data.val_files != data.train_files:
-        validation = read_problems(data.val_files, data.prompt_key, data.answer_key)
+        validation = read_problems(data.val_files, *how)
     else:
         distinct = {problem.question: problem for problem in train}
         if len(distinct) < 2:
             raise HyReaError(f"{data.train_files} has one question, so none can be held out for validation.")
         by_hash = sorted(distinct, key=lambda question: hashlib.sha256(question.encode()).digest())
         held_out = {
-            question: distinct[question] for question in by_hash[: min(validation_rows, -(-len(distinct) // 10))]
+            question: distinct[question]
+            for question in by_hash[: min(options.validation_rows, -(-len(distinct) // 10))]
         }
         train = [problem for problem in train if problem.question not in held_out]
         validation = list(held_out.values())
@@ -44,7 +48,9 @@ def prepare_files(data: Any, validation_rows: int, layout: Callable[[Problem], d
     return _write(list(map(layout, train))), _write(list(map(layout, validation)))
 
 
-def read_problems(sources: str | Sequence[str], prompt_key: str, answer_key: str) -> list[Problem]:
+def read_problems(
+    sources: str | Sequence[str], prompt_key: str, answer_key: str, read_gold: Callable[[Any], str] = gold_answer
+) -> list[Problem]:
     """Rows that cannot be asked or graded are left out, and counted in one message."""
     problems, left_out = [], defaultdict(list)
     for source in [sources] if isinstance(sources, str) else sources:
@@ -53,9 +59,9 @@ def read_problems(sources: str | Sequence[str], prompt_key: str, answer_key: str
             raise HyReaError(f"{source} has no rows.")
         questions, answers = _column(rows, prompt_key, source), _column(rows, answer_key, source)
         for number, (prompt, answer) in enumerate(zip(questions, answers, strict=True), start=1):
-            question, gold = _question(prompt, f"Row {number} of {source}"), gold_answer(answer)
+            question, gold = _question(prompt, f"Row {number} of {source}"), read_gold(answer)
             if not question.strip() or not gold:
-                left_out["have an empty question or answer"].append(number)
+                left_out["have no question, or an empty or unreadable answer"].append(number)
             elif has_marker(question):
                 left_out["contain a marker's text"].append(number)
             else:
@@ -66,6 +72,13 @@ def read_problems(sources: str | Sequence[str], prompt_key: str, answer_key: str
     if causes:
         print(f"HyRea left rows of {sources} out: {causes}.")
     return problems
+
+
+def _as_text(gold: Any) -> str:
+    """For a user's grader, which gets the cell as it is: text, or else as JSON."""
+    if gold is None or gold != gold:  # NaN is how tables write a missing number
+        return ""
+    return (gold if gold.strip() else "") if isinstance(gold, str) else json.dumps(gold, default=str)
 
 
 def _read_rows(source: str) -> Iterable[Any]:

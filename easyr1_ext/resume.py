@@ -1,7 +1,10 @@
-"""Both trainers resume from whatever their checkpoint folder holds. This stops them when the model has changed."""
+"""Both trainers resume from whatever checkpoint they find. This stops them when the starting model has changed."""
 
 import json
 from pathlib import Path
+from typing import Any
+
+from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.fingerprint import fingerprint_model
@@ -10,20 +13,39 @@ FORMAT_VERSION = 1
 RECORD = "hyrea_run.json"
 
 
-def claim_folder(folder: str, model_path: str, setting: str) -> None:
-    """Records the starting model in a folder with no checkpoints, and checks it in one that has some."""
-    record, start = Path(folder, RECORD), _fingerprint(model_path)
-    if not any(Path(folder).glob("global_step_*")):
-        record.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps({"format_version": FORMAT_VERSION, "starting_model": start}) + "\n")
-    elif not record.is_file() or json.loads(record.read_bytes())["starting_model"] != start:
+def claim_folder(folder: str, loaded: str | None, model_path: str, setting: str) -> None:
+    """Records the starting model in the folder that a run saves to.
+
+    Checkpoints that are there already, and the `loaded` one that the recipe names, must have come from that model too.
+    """
+    start = _describe(model_path)
+    if loaded:
+        _check(Path(loaded).absolute().parent, start, model_path, "Name the model that it did start from.")
+    if any(Path(folder).glob("global_step_*")):
+        _check(Path(folder), start, model_path, f"Set {setting} to a new folder.")
+    else:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, RECORD).write_text(json.dumps(start) + "\n")
+
+
+def _check(folder: Path, start: dict[str, Any], model_path: str, remedy: str) -> None:
+    try:
+        record = json.loads((folder / RECORD).read_bytes())
+        is_newer = record["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise HyReaError(
-            f"{folder} holds checkpoints of a run that did not start from the weights in {model_path}, and the trainer "
-            f"would continue that run. Set {setting} to a new folder."
-        )
+            f"{folder} has no readable {RECORD}, so nothing shows which model its checkpoints started from. If you "
+            f"moved them, bring that file along. ({error})"
+        ) from error
+    if is_newer:
+        raise HyReaError(f"The run in {folder} needs a newer hyrea-plugins. Upgrade it.")
+    if record != start:
+        raise HyReaError(f"{folder} holds checkpoints of a run that did not start from {model_path}. {remedy}")
 
 
-def _fingerprint(model_path: str) -> str:
-    """A model may be moved, but not trained again. A hub id is itself."""
+def _describe(model_path: str) -> dict[str, Any]:
+    """A model may be moved, but not trained again. One on the hub is known by its commit."""
     folder = Path(model_path).expanduser()
-    return fingerprint_model(folder) if folder.is_dir() else model_path
+    config, _ = PretrainedConfig.get_config_dict(folder)
+    weights = fingerprint_model(folder) if folder.is_dir() else config["_commit_hash"]
+    return {"format_version": FORMAT_VERSION, "starting_model": weights, "hyrea": config["hyrea"]}

@@ -75,6 +75,12 @@ PATCHES = [
         "With antlr 4.9, which omegaconf requires, the LaTeX parser lacks a method and fails on every percentage.",
     ),
     Patch(
+        "math-verify",
+        "hyrea_plugins.reward.verdict:grader.sympy_numeric_eq",
+        "hyrea_plugins.reward.verdict:numeric_eq",
+        "It takes all small values for equal, inside lists, intervals and equations too.",
+    ),
+    Patch(
         "llamafactory",
         "llamafactory.train.tuner:_training_function",
         "llamafactory_ext.stage:training_function",
@@ -189,6 +195,21 @@ PATCHES = [
         "Reward functions get text, and spans must be counted in tokens.",
     ),
     Patch(
+        "easyr1",
+        "verl.trainer.ray_trainer:RayPPOTrainer",
+        "easyr1_ext.easyr1.trainer:trainer_class",
+        "Stops a run whose rollouts and actor disagree, before the update.",
+    ),
+    *(
+        Patch(
+            project,
+            "verl.protocol:ray.init",
+            "easyr1_ext.cluster:ray_init",
+            "A node that lacks this package would fail late, and with an error that hides the cause.",
+        )
+        for project in ("easyr1", "verl")
+    ),
+    Patch(
         "verl",
         "verl.utils.config:validate_config",
         "easyr1_ext.upstream.config:validate_config",
@@ -210,6 +231,6 @@ PATCHES = [
         "verl",
         "verl.trainer.ppo.v1.trainer_base:PPOTrainer._compute_old_log_prob",
         "easyr1_ext.upstream.trainer:compute_old_log_prob",
-        "verl trains on after a rollout has failed, and logs neither reward parts nor the log-probability gap.",
+        "verl trains on after a rollout has failed, or when rollouts and actor disagree, and logs no reward parts.",
     ),
 ]

@@ -2,13 +2,11 @@
 
 import functools
 import inspect
-import pkgutil
-import runpy
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from .errors import HyReaError
+from .functions import find_function
 from .steps import split_steps
 
 
@@ -17,7 +15,7 @@ def load_splitter(name: str | None) -> Callable[[str], list[str]]:
     """`name` is `module:function` or `file.py:function`."""
     if name is None:
         return split_steps
-    function = _find(name)
+    function = find_function(name, "hyrea.splitter")
 
     def split(solution: str) -> list[str]:
         steps = function(solution)
@@ -36,20 +34,8 @@ def load_splitter(name: str | None) -> Callable[[str], list[str]]:
 def splitter_source(name: str | None) -> bytes:
     """The text of the file that defines the splitter, so that caches can tell when it has been edited."""
     load_splitter.cache_clear()
-    function = split_steps if name is None else inspect.unwrap(_find(name))
+    function = split_steps if name is None else inspect.unwrap(find_function(name, "hyrea.splitter"))
     path = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
     if not path.is_file():
         raise HyReaError(f"hyrea.splitter {name} must be a function that is defined with `def` in a Python file.")
     return path.read_bytes()
-
-
-def _find(name: str) -> Any:
-    home, _, function = name.rpartition(":")
-    if not home:
-        raise HyReaError(f"hyrea.splitter must be `module:function` or `file.py:function`, got {name!r}.")
-    try:
-        if not home.endswith(".py"):
-            return pkgutil.resolve_name(name)
-        return runpy.run_path(str(Path(home).expanduser()))[function]
-    except (ImportError, AttributeError, KeyError, OSError, SyntaxError, ValueError) as error:
-        raise HyReaError(f"Cannot load hyrea.splitter {name}: {type(error).__name__}: {error}") from error

@@ -14,7 +14,7 @@ import torch
 from hyrea_plugins import activations, attention, entropy, forward
 from hyrea_plugins.devices import total_bytes
 from hyrea_plugins.examples import collate, pad_rows
-from hyrea_plugins.replay import replay
+from hyrea_plugins.replay import Latents, replay
 from hyrea_plugins.spec import find_spec
 from hyrea_plugins.vllm_plugin import recorder
 from hyrea_plugins.vllm_plugin.feedback import Feedback
@@ -118,7 +118,7 @@ def test_the_engines_steps_never_wait_for_the_device_and_their_recording_replays
 
     latents = recorder.unpack(feedback.recorder.take(["name"])[0], len(prompt), response, spec.latent_id, sizes)
     row = pad_rows([prompt + response])[0].to(GPU)
-    with replay(model, row, [latents]):
+    with replay(model, row, [Latents.of(prompt + response, latents)]):
         replayed = model.model(row).last_hidden_state[0].cpu()
     expected = reference.hidden_states(table.model, prompt + response)
     assert len(latents) == response.count(find_spec(model.config).latent_id) > 0

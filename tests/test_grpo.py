@@ -1,104 +1,118 @@
-"""The shipped recipes through each trainer's own command, on Ray, with the real vLLM."""
+"""One run of the shipped recipe, which is killed, resumed, and at last stopped for want of replay."""
 
-import json
-import os
-import re
-import sys
-from pathlib import Path
+import pickle
+import signal
+from types import SimpleNamespace
 
+import engines
+import grpo
 import pytest
+import reference
 import tiny
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+import trainers
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from hyrea_plugins.reward.score import RewardOptions, Scorer
 from hyrea_plugins.spec import find_spec
 
-VERL = [sys.executable, "-m", "verl.trainer.main_ppo", "--config-dir", tiny.RECIPES, "--config-name", "hyrea_grpo_verl"]
-EASYR1 = [sys.executable, "-m", "verl.trainer.main", f"config={tiny.RECIPES / 'hyrea_grpo.yaml'}"]
-DATA = ["data.train_files=problems.jsonl", "data.max_prompt_length=64", "data.max_response_length=32"]
-RANKS = [1, pytest.param(2, marks=pytest.mark.slow)]
+pytestmark = grpo.needs_trainer
+TEMPERATURE, ROLLOUTS = 0.6, 32
 
 
-def train(command, folder, ranks):
-    """Three steps. The third, after the checkpoint of the second, is the control with no replay."""
-    rows = [{"problem": f"Is {number} the answer?", "answer": 1 + number % 2} for number in range(40)]
-    (folder / "problems.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    paths = [str(Path(__file__).with_name("probe")), *filter(None, [os.environ.get("PYTHONPATH")])]
-    control = {"PYTHONPATH": os.pathsep.join(paths), "NO_REPLAY_AFTER": str(folder / "saved" / "global_step_2")}
-    return tiny.run([*command, *DATA, "trainer.save_freq=2"], folder, HYREA_CPU_RANKS=str(ranks), **control)
+@pytest.fixture(scope="module")
+def run(checkpoint, tmp_path_factory):
+    """Padding-free, with dynamic batching, and with a reference model."""
+    folder = tmp_path_factory.mktemp("grpo")
+    settings = {"temperature": TEMPERATURE, "kl_loss": True, "max_tokens_per_gpu": 384, "save_every": 2, "steps": 20}
+    overrides = [] if grpo.IS_VERL else ["algorithm.kl_penalty=low_var_kl"]  # as in verl: no gradient at the reference
+
+    def train(**how):
+        return grpo.train(folder, checkpoint, *overrides, **settings, **how), trainers.read_steps(folder)
+
+    watch = {"GRADIENTS": str(folder / "gradients")}
+    output, steps = train(until=lambda: grpo.last_saved(folder), status=-signal.SIGKILL, environment=watch)
+    saved = grpo.last_saved(folder)
+    control = {"NO_REPLAY_AFTER": str(folder / "saved" / f"global_step_{saved + 2}")}
+    last_output, later_steps = train(status=1, environment=control)
+    return SimpleNamespace(**locals())
 
 
-def check(steps):
-    first, after_update, control = steps
-    assert all(step["reward/switches"] > 0.5 for step in steps)
-    assert 0 < first["reward/accuracy"] < 1
-    assert first["actor/grad_norm"] > 0
-    assert first["hyrea/log_prob_gap_max"] < 1e-4
-    assert after_update["hyrea/log_prob_gap_max"] < 1e-4
-    assert control["hyrea/log_prob_gap_max"] > 1e-2
+def test_rollouts_and_actor_agree(run):
+    grpo.check_parity(run.steps | run.later_steps)
+    assert abs(run.steps[1]["actor/kl_loss"]) < 1e-8  # the reference replays too
 
 
-@tiny.needs_verl
-@pytest.mark.parametrize("ranks", RANKS)
-def test_verl_replays_the_rollouts(checkpoint, tmp_path, ranks):
-    overrides = [
-        f"model.path={checkpoint}",
-        "actor.ppo_mini_batch_size=4",
-        "actor.optim.lr=1e-3",
-        "actor.use_kl_loss=true",
-        "rollout.temperature=0.8",
-        f"rollout.tensor_model_parallel_size={ranks}",
+def test_a_killed_run_goes_on_from_its_checkpoint(run):
+    assert list(run.later_steps) == [run.saved + 1, run.saved + 2]
+    assert run.later_steps[run.saved + 1]["actor/kl_loss"] > 1e-4  # the weights are no longer the reference's
+    assert grpo.IS_VERL or list((run.folder / "saved").glob("experiment_log-*.jsonl"))
+
+
+def test_a_run_with_no_replay_stops_before_it_learns(run):
+    assert f"At step {run.saved + 3}, the rollouts' and the actor's log-probabilities differ" in run.last_output
+
+
+def test_it_does_not_resume_over_another_model(run, tmp_path, checkpoint):
+    model = AutoModelForCausalLM.from_pretrained(checkpoint)
+    model.lm_head.weight.data[0, 1] += 1
+    model.save_pretrained(tmp_path)
+    assert "did not start from" in grpo.train(run.folder, tmp_path, status=1)
+
+
+def test_the_log(run):
+    names = ["overall", "accuracy", "format", "latent", "tokens", "spans", "switches", "grader_timeout"]
+    assert all(f"reward/{name}" in step for step in run.steps.values() for name in names)
+    assert "36 problems for training and 4 for validation" in run.output
+    assert "1 that contain a marker's text" in run.output
+
+
+def test_the_gradient_is_that_of_equations_6_and_7(run, checkpoint):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(checkpoint), AutoTokenizer.from_pretrained(checkpoint)
+    spec, rows, seen = find_spec(model.config), [], []
+    with (run.folder / "gradients").open("rb") as file:
+        while len(rows) < ROLLOUTS:
+            micro_batch, gradient = pickle.load(file)
+            rows += micro_batch
+            seen.append(gradient[0, : sum(map(len, micro_batch))])
+    assert len(seen) > 1
+    score, opening = Scorer(tokenizer, spec, RewardOptions(), 32).score, tokenizer.encode("<|im_start|>assistant\n")
+    starts = [next(at for at in range(len(row)) if row[:at][-len(opening) :] == opening) for row in rows]
+    questions = [
+        tokenizer.decode(row[:at]).split("\n")[1].partition("<")[0] for row, at in zip(rows, starts, strict=True)
     ]
-    sizes = ["data.train_batch_size=4", "trainer.total_training_steps=3", "trainer.default_local_dir=saved"]
-    output = train([*VERL, *sizes, *(f"actor_rollout_ref.{override}" for override in overrides)], tmp_path, ranks)
-    lines = re.findall(r"step:[123] - .*actor/grad_norm.*", output)
-    number = r"([\w/]+):(?:np\.\w+\()?([-+.\de]+)"
-    check([{name: float(value) for name, value in re.findall(number, line)} for line in lines])
-    assert "36 problems for training and 4 for validation" in output
+    assert any(not spec.is_sampled(row[-1]) or row[-1] == spec.start_id for row in rows)  # cut inside a span
 
-    merge = ["merge", "--backend", "fsdp", "--local_dir", "saved/global_step_2/actor", "--target_dir", "merged"]
-    tiny.run([sys.executable, "-m", "verl.model_merger", *merge], tmp_path)
-    before, after = (AutoModelForCausalLM.from_pretrained(path) for path in (checkpoint, tmp_path / "merged"))
+    r = torch.tensor(
+        [score(row[at:], grpo.PROBLEMS[q])["overall"] for row, at, q in zip(rows, starts, questions, strict=True)]
+    )
+    hidden = [reference.hidden_states(model, row).detach().requires_grad_() for row in rows]
+    terms = []
+    for i, (row, at) in enumerate(zip(rows, starts, strict=True)):
+        group = r[[question == questions[i] for question in questions]]
+        advantage = (r[i] - group.mean()) / (group.std() + 1e-6)
+        response = torch.tensor(row[at:])
+        log_probs = (model.lm_head(hidden[i][at - 1 : -1]) / TEMPERATURE).log_softmax(-1)[
+            range(len(response)), response
+        ]
+        ratio = (log_probs - log_probs.detach()).exp()
+        term = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+        terms.append(term[(response != spec.latent_id) & (response != spec.end_id)])
+    expected, actual = torch.cat(torch.autograd.grad(-torch.cat(terms).mean(), hidden)), torch.cat(seen)
+
+    assert (actual - expected).norm() < 1e-3 * expected.norm()
+    predicted = torch.tensor([token for row in rows for token in [*row[1:], -1]])
+    assert not actual[(predicted == spec.latent_id) | (predicted == spec.end_id)].any()
+    assert actual[predicted == spec.start_id].norm() > 0.05 * actual.norm()
+
+
+def test_a_merged_checkpoint_decodes_in_vllm(run, checkpoint):
+    folder = grpo.merge(run.folder, run.saved + 2)
+    before, after = (AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32) for path in (checkpoint, folder))
     assert find_spec(after.config) == find_spec(before.config)
-    assert not torch.equal(after.lm_head.weight, before.lm_head.weight.to(after.dtype))
-
-
-@tiny.needs_easyr1
-@pytest.mark.parametrize("ranks", RANKS)
-def test_easyr1_replays_the_rollouts(checkpoint, tmp_path, ranks):
-    overrides = [
-        f"worker.actor.model.model_path={checkpoint}",
-        "worker.actor.global_batch_size=4",
-        "worker.actor.optim.lr=1e-3",
-        "worker.rollout.temperature=0.8",
-        f"worker.rollout.tensor_parallel_size={ranks}",
-        "algorithm.disable_kl=false",
-        "algorithm.use_kl_loss=true",
-        "data.rollout_batch_size=4",
-        "trainer.max_steps=3",
-        "trainer.save_checkpoint_path=saved",
-    ]
-    train([*EASYR1, *overrides], tmp_path, ranks)
-    logs = map(json.loads, (tmp_path / "saved" / "experiment_log.jsonl").read_text().splitlines())
-    groups = ("actor", "hyrea", "reward")
-    check([{f"{g}/{name}": value for g in groups for name, value in log[g].items()} for log in logs if "actor" in log])
-    saved = AutoConfig.from_pretrained(tmp_path / "saved" / "global_step_2" / "actor" / "huggingface")
-    assert find_spec(saved) == find_spec(AutoConfig.from_pretrained(checkpoint))
-
-
-@tiny.needs_verl
-def test_verl_refuses_before_ray_starts(checkpoint, tmp_path):
-    bad = ["algorithm.use_kl_in_reward=true", "trainer.v1.trainer_mode=colocate_async"]
-    output = tiny.run([*VERL, f"actor_rollout_ref.model.path={checkpoint}", *bad], tmp_path, status=1)
-    assert "KL penalty in the reward" in output
-    assert "Only the synchronous trainer" in output
-    assert "Started a local Ray" not in output
-
-
-@tiny.needs_easyr1
-def test_easyr1_refuses_before_ray_starts(checkpoint, tmp_path):
-    bad = ["algorithm.disable_kl=false", "algorithm.adv_estimator=remax"]
-    output = tiny.run([*EASYR1, f"worker.actor.model.model_path={checkpoint}", *bad], tmp_path, status=1)
-    assert "KL penalty in the reward" in output
-    assert "adv_estimator must be" in output
-    assert "Started a local Ray" not in output
+    assert (after.lm_head.weight - before.lm_head.weight.bfloat16()).abs().max() > 1e-3
+    prompts = [[*tiny.text_ids(4, seed), find_spec(after.config).start_id] for seed in range(16)]
+    with engines.running(folder) as llm:
+        responses = engines.complete(llm, prompts, engines.vllm.SamplingParams(temperature=0, max_tokens=12))
+    assert responses == [reference.greedy(after, prompt, 12) for prompt in prompts]
+    assert responses != [reference.greedy(after, prompt, 12, feedback=False) for prompt in prompts]

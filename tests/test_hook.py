@@ -7,6 +7,7 @@ from itertools import chain
 
 import pytest
 import tiny
+import trainers
 
 from hyrea_plugins import hook
 from hyrea_plugins.errors import HyReaError
@@ -44,7 +45,7 @@ def test_each_row_of_the_table_is_live(tmp_path):
     libraries = ["torch", "transformers", "peft", "accelerate", "ray", "llamafactory", "vllm"]
     known = {*libraries, *chain(*vllm.values()), "math-verify", "easyr1", "verl"}
     assert {patch.project for patch in hook.table()} <= known
-    projects = [*filter(importlib.util.find_spec, libraries), "math-verify", tiny.installed_trainer()]
+    projects = [*filter(importlib.util.find_spec, libraries), "math-verify", trainers.installed()]
     projects += vllm[importlib.metadata.version("vllm")[:4]]
     code = f"from hyrea_plugins import hook; hook.require(*{projects}); print(len(hook.applied), 'applied')"
     assert " applied" in tiny.run([sys.executable, "-c", code], tmp_path)

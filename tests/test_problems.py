@@ -1,13 +1,11 @@
 import json
-import shutil
 from types import SimpleNamespace
 
 import pytest
 from datasets import Dataset
 
-from easyr1_ext.options import read_job
+from easyr1_ext.options import GrpoOptions, read_job
 from easyr1_ext.problems import Problem, prepare_files, read_problems
-from easyr1_ext.resume import claim_folder
 from hyrea_plugins.errors import HyReaError
 
 EXPECTED = [Problem("One?", "1"), Problem("Half, then?", "0.50"), Problem("Sum?", "7")]
@@ -59,15 +57,18 @@ def test_a_bad_file_is_explained(tmp_path, name, text, cause):
 
 def test_validation_is_held_out_and_bad_rows_are_counted(tmp_path, capsys):
     rows = [{"q": f"Question {index % 50}", "a": index % 50} for index in range(100)]
-    (tmp_path / "a.json").write_text(json.dumps([*rows, {"q": "No gold"}, {"q": "A <latent>", "a": 1}]))
+    (tmp_path / "a.json").write_text(
+        json.dumps([*rows, {"q": "No gold"}, {"q": "A <latent>", "a": 1}, {"q": "Cut", "a": "{1"}])
+    )
     source = str(tmp_path / "a.json")
     data = SimpleNamespace(train_files=source, val_files=source, prompt_key="q", answer_key="a")
     train, validation = (
-        set(Dataset.from_parquet(path)["question"]) for path in prepare_files(data, 4, Problem._asdict)
+        set(Dataset.from_parquet(path)["question"])
+        for path in prepare_files(data, GrpoOptions(validation_rows=4), Problem._asdict)
     )
     assert (len(train), len(validation), train & validation) == (46, 4, set())
     message = capsys.readouterr().out
-    assert "1 that have an empty question or answer, such as rows [101]" in message
+    assert "2 that have no question, or an empty or unreadable answer, such as rows [101, 103]" in message
     assert "1 that contain a marker's text" in message
 
 
@@ -82,11 +83,10 @@ def test_recipe_and_model_must_agree(checkpoint, plain_checkpoint, tmp_path):
         read_job({}, str(tmp_path / "missing"))
 
 
-def test_a_run_resumes_only_over_the_weights_that_it_started_from(checkpoint, plain_checkpoint, tmp_path):
-    folder = tmp_path / "run"
-    claim_folder(folder, plain_checkpoint, "folder")
-    claim_folder(folder, checkpoint, "folder")  # nothing was saved yet
-    (folder / "global_step_2").mkdir()
-    claim_folder(folder, shutil.copytree(checkpoint, tmp_path / "moved"), "folder")
-    with pytest.raises(HyReaError, match="did not start from"):
-        claim_folder(folder, plain_checkpoint, "folder")
+def test_a_users_grader_gets_the_answer_column_as_it_is(tmp_path):
+    answers = ["Any proof. It may be \\boxed{long}. That is fine.", {"unit": "m"}, [1, 2], " "]
+    (tmp_path / "a.json").write_text(json.dumps([{"q": "Q", "a": answer} for answer in answers]))
+    source = str(tmp_path / "a.json")
+    data = SimpleNamespace(train_files=source, val_files=[source], prompt_key="q", answer_key="a")
+    train, _ = prepare_files(data, GrpoOptions(grader="own.py:check"), Problem._asdict)
+    assert list(Dataset.from_parquet(train)["gold"]) == [answers[0], '{"unit": "m"}', "[1, 2]"]

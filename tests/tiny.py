@@ -1,18 +1,19 @@
 """Tiny models with random weights, and ways to run the real commands on them."""
 
-import importlib.util
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 import torch
+import trainers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import hyrea_plugins as hyrea
 from hyrea_plugins.demo.model import make_tokenizer
 from hyrea_plugins.demo.processes import offline_environment, supervised
 
-RECIPES = Path(__file__).parents[1] / "examples"
+RECIPES = trainers.RECIPES
 BOXES = [r"\boxed{1}", r"\boxed{2}"]
 
 
@@ -77,24 +78,21 @@ def text_ids(count, seed):
     return torch.randint(200, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
 
 
-def run(command, folder, status=0, **environment):
-    """Runs a command on the CPU, offline, and returns all that it printed."""
+def run(command, folder, status=0, until=None, **environment):
+    """Runs a command on the CPU, offline, and returns all that it printed. It is killed once `until()` holds."""
     log = Path(folder, "command.log")
     with tempfile.TemporaryDirectory(prefix="hyrea-") as scratch:
         environment = {**offline_environment(scratch), **environment}
         with supervised([str(part) for part in command], log, folder, environment) as process:
-            process.wait(timeout=1200)
+            deadline = time.monotonic() + 1200
+            while process.poll() is None:
+                assert time.monotonic() < deadline, log.read_text(errors="replace")[-6000:]
+                if until and until():
+                    process.kill()
+                time.sleep(0.05)
     output = log.read_text(errors="replace")
     assert process.returncode == status, output[-6000:]
     return output
 
 
-def installed_trainer():
-    spec = importlib.util.find_spec("verl")
-    if spec is None:
-        return None
-    return "easyr1" if Path(spec.origin).with_name("trainer").joinpath("data_loader.py").exists() else "verl"
-
-
-needs_easyr1 = pytest.mark.skipif(installed_trainer() != "easyr1", reason="no checkout of EasyR1 is importable")
-needs_verl = pytest.mark.skipif(installed_trainer() != "verl", reason="upstream verl is not installed")
+needs_verl = pytest.mark.skipif(trainers.installed() != "verl", reason="upstream verl is not installed")

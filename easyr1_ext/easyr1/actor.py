@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.replay import log_prob_gap, replay
+from hyrea_plugins.replay import replay
 from hyrea_plugins.spec import find_spec
 
-from .rollout import CARRIER, LATENTS, LOG_PROBS
+from .rollout import CARRIER, LATENTS
 
 
 def actor_class(stock: Any) -> type:
@@ -20,7 +20,8 @@ def actor_class(stock: Any) -> type:
                 raise HyReaError("A batch reached the actor without its latent vectors.")
             micro_batch = dict(micro_batch)
             latents = [row[LATENTS] for row in micro_batch.pop(CARRIER)]
-            with replay(self.actor_module, micro_batch["input_ids"], latents):
+            ids, real = micro_batch["input_ids"].cpu(), micro_batch["attention_mask"].cpu().bool()
+            with replay(self.actor_module, ids[real].split(real.sum(1).tolist()), latents):
                 return super()._forward_micro_batch(micro_batch, temperature)
 
         def update_policy(self, data: Any) -> dict[str, Any]:
@@ -30,7 +31,6 @@ def actor_class(stock: Any) -> type:
             # Only here, and on a copy: elsewhere EasyR1 takes the mask's sum for the response's length.
             batch = data.batch.clone(recurse=False)
             batch["response_mask"] = batch["response_mask"] * spec.is_sampled(batch["responses"])
-            gap = log_prob_gap(batch[LOG_PROBS], batch["old_log_probs"], batch["response_mask"])
-            return {**super().update_policy(type(data)(batch, data.non_tensor_batch, data.meta_info)), **gap}
+            return super().update_policy(type(data)(batch, data.non_tensor_batch, data.meta_info))
 
     return HyReaActor

@@ -1,12 +1,14 @@
 """Adds `hyrea:` to EasyR1's config, and hands it on to the parts that Ray sends to other processes."""
 
+import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from hyrea_plugins.hook import require
-from hyrea_plugins.versions import check_version
+from hyrea_plugins.errors import HyReaError
 
-from ..options import read_job, refuse
+from ..launch import absolute, preflight, shared_problems
+from ..options import read_job
 from ..resume import claim_folder
 
 
@@ -20,14 +22,15 @@ def ppo_config(stock: Any) -> type:
             job = read_job(self.hyrea, self.worker.actor.model.model_path)
             if job is None:
                 return
-            _check(self)
-            check_version("vllm")
-            require("easyr1")
-            trainer = self.trainer
+            preflight("easyr1", job[0], _problems(self))
+            trainer, model = self.trainer, self.worker.actor.model.model_path
+            loaded = trainer.load_checkpoint_path
+            if loaded and not Path(loaded).exists():  # EasyR1 would start afresh
+                raise HyReaError(f"There is no trainer.load_checkpoint_path {loaded}.")
             trainer.post_init()  # gives the checkpoint folder its default
-            if trainer.find_last_checkpoint and not trainer.load_checkpoint_path:
-                model = self.worker.actor.model.model_path
-                claim_folder(trainer.save_checkpoint_path, model, "trainer.save_checkpoint_path")
+            claim_folder(trainer.save_checkpoint_path, loaded, model, "trainer.save_checkpoint_path")
+            _keep_logs(Path(trainer.save_checkpoint_path))
+            self.data.train_files, self.data.val_files = absolute(self.data.train_files), absolute(self.data.val_files)
             # Not fields, so they are pickled with their section but stay out of vLLM's sampling parameters.
             self.data.hyrea = self.worker.rollout.hyrea = job[0]
             self.worker.reward.hyrea = (*job, self.data.max_response_length)
@@ -35,18 +38,28 @@ def ppo_config(stock: Any) -> type:
     return PPOConfig
 
 
-def _check(config: Any) -> None:
-    algorithm, worker = config.algorithm, config.worker
-    refuse(
-        {
-            "algorithm.adv_estimator must be grpo or rloo: the others need a critic, a second rollout, or a reward "
-            "at each token.": algorithm.adv_estimator not in ("grpo", "rloo"),
-            "A KL penalty in the reward would count forced tokens. Set algorithm.use_kl_loss or "
-            "algorithm.disable_kl.": not (algorithm.disable_kl or algorithm.use_kl_loss),
-            "Replay needs whole rows. Set worker.actor.ulysses_size to 1.": worker.actor.ulysses_size > 1,
-            "HyRea's reward would be used in place of worker.reward.reward_function. Remove "
-            "that.": worker.reward.reward_function,
-            "data.format_prompt and data.override_chat_template would ask in other words than the cold start did. "
-            "Remove them.": config.data.format_prompt or config.data.override_chat_template,
-        }
-    )
+def _keep_logs(folder: Path) -> None:
+    """EasyR1's file logger empties its files at each start, also when it resumes."""
+    for log in (folder / "experiment_log.jsonl", folder / "generations.log"):
+        if log.is_file() and (status := log.stat()).st_size:
+            log.rename(log.with_stem(log.stem + time.strftime("-%Y%m%d-%H%M%S", time.gmtime(status.st_mtime))))
+
+
+def _problems(config: Any) -> dict[str, Any]:
+    algorithm, worker, data = config.algorithm, config.worker, config.data
+    model = worker.actor.model
+    return {
+        **shared_problems(algorithm.adv_estimator, worker.rollout.temperature, model.model_path, model.tokenizer_path),
+        "A KL penalty in the reward would count forced tokens. Set algorithm.use_kl_loss or algorithm.disable_kl.": (
+            not (algorithm.disable_kl or algorithm.use_kl_loss)
+        ),
+        "Replay needs whole rows. Set worker.actor.ulysses_size to 1.": worker.actor.ulysses_size > 1,
+        "HyRea's reward would be used in place of worker.reward.reward_function. Remove that; hyrea.grader names a "
+        "grader of your own.": worker.reward.reward_function,
+        "data.format_prompt and data.override_chat_template would ask in other words than the cold start did. Remove "
+        "them.": data.format_prompt or data.override_chat_template,
+        "Latents travel in the place of images, so the data must be text. Remove data.image_dir.": data.image_dir,
+        "EasyR1 drops what follows the end token, spans too. Turn worker.rollout.ignore_eos off.": (
+            worker.rollout.ignore_eos
+        ),
+    }

@@ -13,7 +13,7 @@ def create_dataloader(stock: Callable[..., Any]) -> Callable[..., Any]:
             from ..problems import Problem, prepare_files
 
             config = copy.copy(config)
-            config.train_files, config.val_files = prepare_files(config, config.hyrea.validation_rows, Problem._asdict)
+            config.train_files, config.val_files = prepare_files(config, config.hyrea, Problem._asdict)
             config.prompt_key, config.answer_key = Problem._fields
         return stock(config, *args, **kwargs)
 

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import torch
 
+from hyrea_plugins.replay import Latents
 from hyrea_plugins.spec import require_spec
 from hyrea_plugins.vllm_plugin import recorder
 
@@ -29,13 +30,13 @@ def rollout_class(stock: Any) -> type:
             # Log-probabilities after the temperature, as the actor's are.
             with mock.patch.object(home, "LLM", functools.partial(home.LLM, logprobs_mode="processed_logprobs")):
                 super().__init__(model_path, config, *args, **kwargs)
-            self.inference_engine = _RecordingEngine(self.inference_engine)
+            self.inference_engine = RecordingEngine(self.inference_engine)
 
         def generate_sequences(self, prompts: Any) -> Any:
             output = super().generate_sequences(prompts)
             if hasattr(self.config, "hyrea"):
                 latents, log_probs = self.inference_engine.pop_extras()
-                output.non_tensor_batch[CARRIER] = np.array([{LATENTS: vectors} for vectors in latents], dtype=object)
+                output.non_tensor_batch[CARRIER] = np.array([{LATENTS: each} for each in latents], dtype=object)
                 responses = output.batch["responses"]
                 padded = [row + [0.0] * (responses.shape[1] - len(row)) for row in log_probs]
                 output.batch[LOG_PROBS] = torch.tensor(padded, device=responses.device)
@@ -44,13 +45,13 @@ def rollout_class(stock: Any) -> type:
     return HyReaRollout
 
 
-class _RecordingEngine:
+class RecordingEngine:
     """Stands in for `vllm.LLM`."""
 
     def __init__(self, llm: Any) -> None:
         self._llm = llm
         self._calls = 0
-        self._extras: tuple[list[torch.Tensor], list[list[float]]] = [], []
+        self._extras: tuple[list[Latents], list[list[float]]] = [], []
         llm.collective_rpc(recorder.START)
 
     def __getattr__(self, name: str) -> Any:
@@ -73,10 +74,11 @@ class _RecordingEngine:
         latents, log_probs = self._extras = [], []
         for result, recording in zip(results, self._llm.collective_rpc(recorder.TAKE, args=(names,))[0], strict=True):
             ids, entries = result.outputs[0].token_ids, result.outputs[0].logprobs
-            latents.append(recorder.unpack(recording, len(result.prompt_token_ids), ids, latent_id, model))
+            vectors = recorder.unpack(recording, len(result.prompt_token_ids), ids, latent_id, model)
+            latents.append(Latents.of([*result.prompt_token_ids, *ids], vectors))
             log_probs.append([entry[token].logprob for token, entry in zip(ids, entries, strict=True)])
         return results
 
-    def pop_extras(self) -> tuple[list[torch.Tensor], list[list[float]]]:
+    def pop_extras(self) -> tuple[list[Latents], list[list[float]]]:
         extras, self._extras = self._extras, ([], [])
         return extras

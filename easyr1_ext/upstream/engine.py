@@ -13,8 +13,8 @@ class HyReaEngine(FSDPEngineWithLMHead):
     def forward_step(self, micro_batch: Any, loss_function: Any, forward_only: bool) -> Any:
         latents = []
         for extra, mask in zip(micro_batch["extra_fields"], micro_batch["response_mask"].unbind(), strict=True):
-            vectors = (extra if isinstance(extra, dict) else extra.data)[LATENTS]
+            recorded = (extra if isinstance(extra, dict) else extra.data).get(LATENTS)
             # The rows that verl pads a batch with carry a copy of a real row's `extra_fields`.
-            latents.append(vectors if mask.any() else vectors[:0])
+            latents.append(recorded if mask.any() else None)
         with replay(self.module, micro_batch["input_ids"].unbind(), latents):
             return super().forward_step(micro_batch, loss_function, forward_only)

@@ -6,6 +6,7 @@ from typing import Any
 import ray
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, vLLMReplica
 
+from hyrea_plugins.replay import Latents
 from hyrea_plugins.spec import require_spec
 from hyrea_plugins.vllm_plugin import recorder
 
@@ -24,9 +25,8 @@ class HyReaServer(vLLMHttpServer):
         (recording,), *_ = await self.engine.collective_rpc(recorder.TAKE, args=([name],))
         model = self.engine.model_config
         spec = output.extra_fields[SPEC] = require_spec(model.hf_config)
-        output.extra_fields[LATENTS] = recorder.unpack(
-            recording, len(prompt_ids), output.token_ids, spec.latent_id, model
-        )
+        vectors = recorder.unpack(recording, len(prompt_ids), output.token_ids, spec.latent_id, model)
+        output.extra_fields[LATENTS] = Latents.of([*prompt_ids, *output.token_ids], vectors)
         return output
 
 

@@ -6,19 +6,19 @@ from statistics import fmean
 from typing import Any
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.options import parse_options
-from hyrea_plugins.replay import log_prob_gap
 
-from ..options import GrpoOptions
+from ..audit import audit
+from ..options import read_job
 from ..problems import Problem, prepare_files
 
 
 def init_dataloader(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def init(trainer: Any) -> None:
-        if (section := trainer.config.get("hyrea")) is not None:
-            data, options = trainer.config.data, parse_options(GrpoOptions, section)
-            data.train_files, data.val_files = prepare_files(data, options.validation_rows, _verl_row)
+        trainer.hyrea = job = read_job(trainer.config.get("hyrea"), trainer.config.actor_rollout_ref.model.path)
+        if job:
+            data = trainer.config.data
+            data.train_files, data.val_files = prepare_files(data, job[0], _verl_row)
             data.prompt_key = "prompt"
         stock(trainer)
 
@@ -37,7 +37,7 @@ def compute_old_log_prob(stock: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock)
     def compute(trainer: Any, batch: Any, metrics: dict[str, Any]) -> Any:
         config = trainer.config
-        if config.get("hyrea") is None:
+        if trainer.hyrea is None:
             return stock(trainer, batch, metrics)
         import transfer_queue
 
@@ -46,9 +46,12 @@ def compute_old_log_prob(stock: Callable[..., Any]) -> Callable[..., Any]:
             raise HyReaError(f"{missing} rollouts failed. The agent loop workers have logged why.")
         batch = stock(trainer, batch, metrics)
 
-        tensors = ["rollout_log_probs", "old_log_probs", "response_mask"]
+        tensors = ["rollout_log_probs", "old_log_probs", "responses", "response_mask"]
         data = transfer_queue.kv_batch_get(keys, batch.partition_id, select_fields=[*tensors, "extra_fields"])
-        metrics.update(log_prob_gap(*(data[name].values() for name in tensors)))
+        rollout, actor, responses, mask = (data[name].to_padded_tensor(0) for name in tensors)
+        options, spec = trainer.hyrea
+        top_p = config.actor_rollout_ref.rollout.top_p
+        metrics.update(audit(rollout, actor, responses, mask, spec, options, top_p, trainer.global_steps))
         scores = [extra["reward_extra_info"] for extra in data.pop("extra_fields").tolist()]
         metrics.update({f"reward/{name}": fmean(score[name] for score in scores) for name in scores[0]})
         return batch

@@ -1,13 +1,20 @@
 """Finds the final answer in a text, and writes it in the one format that the model learns."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
+MAX_ANSWER_LENGTH = 4000  # characters
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![A-Za-z])\s*")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"-?\d+(?:\.\d+)?|\w")
 # `#### Step 2` is a Markdown heading, so GSM8K's marker counts only before a number.
 _ANSWER_LINE = re.compile(r"(?:####[ \t]*(?P<number>-?\$?[\d.][\d,./]*)|The answer is:[ \t]*(?P<any>\S.*))")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")
+# Bare markup, and what tables and spreadsheets write in a cell that has no value.
+_NO_ANSWER = re.compile(r"(?:\\text|\\mathrm|[\s${}.,?-])*|nan|null|#?n/a|<na>|#[a-z/0]+[!?]", re.IGNORECASE)
+_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
+_SENTENCE_END = re.compile(r"[.!?]\s+[A-Z][a-z]")
 
 
 def last_box(text: str) -> tuple[int, int] | None:
@@ -50,10 +57,25 @@ def box_final_answer(solution: str) -> str:
     return f"{_CALCULATOR_NOTE.sub('', body)}\nThe answer is \\boxed{{{answer}}}.".lstrip("\n")
 
 
-def gold_answer(gold: object) -> str:
-    """The answer in a dataset's answer column, which may hold a number or a whole solution. Empty if it has none."""
-    if gold is None or gold != gold:  # NaN is how tables write a missing number
+def gold_answer(gold: Any) -> str:
+    """The answer in a dataset's answer column, which may hold a number, a list or a whole solution.
+
+    Empty if there is none, or if no response could be graded against it.
+    """
+    gold = gold.tolist() if hasattr(gold, "tolist") else gold
+    if isinstance(gold, list | tuple):
+        parts = list(map(gold_answer, gold))
+        return ", ".join(parts) if all(parts) else ""
+    if gold is None or isinstance(gold, Mapping | bytes):
         return ""
-    text = ", ".join(map(str, gold)) if isinstance(gold, list | tuple) else str(gold)
-    text = box_final_answer(text.strip())
-    return (boxed_answer(text) or "") if last_box(text) else text
+    text = box_final_answer(str(gold).strip())
+    answer = (boxed_answer(text) or "") if _BOX.search(text) else text
+    return answer if _is_readable(answer) else ""
+
+
+def _is_readable(answer: str) -> bool:
+    if len(answer) > MAX_ANSWER_LENGTH or "\ufffd" in answer or _NO_ANSWER.fullmatch(answer):
+        return False
+    braces, words = _BRACE.findall(answer), len(_WORD.findall(answer))
+    is_prose = words > (3 if _SENTENCE_END.search(answer) else 20)  # a solution that never gives its answer
+    return braces.count("{") == braces.count("}") and not is_prose

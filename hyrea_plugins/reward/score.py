@@ -8,7 +8,8 @@ from typing import Any
 from ..errors import HyReaError
 from ..spec import Spec
 from .answers import boxed_answer
-from .grader import PROCESSES, grade
+from .grader import DEADLINE, grade
+from .pool import PROCESSES
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class RewardOptions:
     latent_weight: float = 0.1
     target_switches: int = 4
     brevity_weight: float = 0.0
+    grader: str | None = None
+    grader_seconds: float = DEADLINE
 
     def __post_init__(self) -> None:
         if self.accuracy_weight <= self.format_weight:
@@ -27,6 +30,8 @@ class RewardOptions:
             )
         if self.target_switches < 1:
             raise HyReaError("hyrea.target_switches must be at least 1. For no latent reward, set latent_weight to 0.")
+        if not 0 < self.grader_seconds <= 3600:
+            raise HyReaError("hyrea.grader_seconds must be above 0, and at most 3600.")
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Scorer:
         """`overall` is the reward. The rest are its parts before weighting, and figures for the log."""
         options, spec = self.options, self.spec
         text = self.tokenizer.decode(response, skip_special_tokens=True)
-        verdict = grade(text, gold)
+        verdict = grade(text, gold, options.grader, options.grader_seconds)
         accuracy = float(bool(verdict))
         finished = len(response) < self.max_tokens or response[-1] == self.tokenizer.eos_token_id
         closed = response.count(spec.start_id) == response.count(spec.end_id)
@@ -60,6 +65,7 @@ class Scorer:
             "latent": latent,
             "brevity": brevity,
             "switches": float(switches),
+            "spans": float(response.count(spec.start_id)),
             "tokens": float(len(response)),
             "grader_timeout": float(verdict is None),
         }

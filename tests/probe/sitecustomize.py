@@ -1,14 +1,34 @@
-"""On PYTHONPATH, turns replay off in every process once the file or folder NO_REPLAY_AFTER exists."""
+"""On PYTHONPATH, lets a test see inside the actor, in whichever process that runs.
+
+Replay stops once the file or folder NO_REPLAY_AFTER exists. Each micro-batch that trains appends its rows, and the
+gradient at its last hidden states, to the file GRADIENTS.
+"""
 
 import contextlib
 import os
+import pickle
 
 from hyrea_plugins import hook, patches
 
 
-def switchable(replay):
-    return lambda *args: contextlib.nullcontext() if os.path.exists(os.environ["NO_REPLAY_AFTER"]) else replay(*args)
+def watched(replay):
+    @contextlib.contextmanager
+    def watching(model, rows, latents):
+        def keep(gradient):
+            with open(os.environ["GRADIENTS"], "ab") as file:
+                pickle.dump(([row.tolist() for row in rows], gradient), file)
+
+        def watch(module, inputs, hidden):
+            if hidden.requires_grad and "GRADIENTS" in os.environ:
+                hidden.register_hook(keep)
+
+        is_off = os.path.exists(os.environ.get("NO_REPLAY_AFTER", ""))
+        norm = next(module for name, module in model.named_modules() if name.endswith("model.norm"))
+        with contextlib.nullcontext() if is_off else replay(model, rows, latents), norm.register_forward_hook(watch):
+            yield
+
+    return watching
 
 
-patches.PATCHES.append(patches.Patch("test", "hyrea_plugins.replay:replay", f"{__name__}:switchable", "A control."))
+patches.PATCHES.append(patches.Patch("test", "hyrea_plugins.replay:replay", f"{__name__}:watched", "For tests."))
 hook.install()
