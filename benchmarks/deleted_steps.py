@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hyrea_plugins.demo import commands, pipeline, results
+from hyrea_plugins.demo import commands, pipeline
+from hyrea_plugins.evaluation.store import read_runs
 from hyrea_plugins.evaluation.table import format_table
 
 MODEL = "deleted"
@@ -36,9 +37,8 @@ def compare() -> None:
     cold_start = commands.cold_start(options.seed, output=MODEL)
     command = [sys.executable, str(Path(__file__).resolve()), *cold_start[cold_start.index("train") :]]
     pipeline.run_training("Training", MODEL, command, options.folder, commands.COLD_START_UPDATES)
-    pipeline.run_stage("Evaluation", f"{MODEL}_eval", commands.evaluate(MODEL), options.folder, "Evaluated ", 1)
-    models = {**pipeline.MODELS, "Steps deleted": MODEL}
-    print(format_table({name: results.read(options.folder, model) for name, model in models.items()}))
+    pipeline.run_evaluation("Evaluation", {**pipeline.MODELS, "Steps deleted": MODEL}, options.folder)
+    print(format_table(read_runs(options.folder / "eval")))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """Runs the shipped GRPO recipes on the CPU, with one set of names for both trainers' settings. The tests use it too."""
 
 import importlib.util
-import json
 import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from hyrea_plugins.evaluation import rewards
 
 RECIPES = Path(__file__).resolve().parents[1] / "examples"
 FOLDER, LOG = "saved", "saved/experiment_log.jsonl"
@@ -101,11 +102,4 @@ def run(title: str, words: list[str], folder: Path, steps: int) -> None:
 
 
 def read_steps(folder: Path) -> dict[int, dict[str, float]]:
-    """What the trainer's file logger has for each update, under names such as `reward/accuracy`."""
-    steps: dict[int, dict[str, float]] = {}
-    for line in map(json.loads, (folder / LOG).read_text().splitlines()):
-        groups = {group: values for group, values in line.items() if isinstance(values, dict)}
-        flat = line.get("data") or {f"{group}/{name}": x for group in groups for name, x in groups[group].items()}
-        if "actor/grad_norm" in flat:
-            steps[line["step"]] = flat
-    return steps
+    return rewards.read_steps([folder / LOG])

@@ -7,7 +7,7 @@ from typing import Any
 from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.fingerprint import fingerprint_model
+from hyrea_plugins.fingerprint import identify_model
 
 FORMAT_VERSION = 1
 RECORD = "hyrea_run.json"
@@ -44,8 +44,6 @@ def _check(folder: Path, start: dict[str, Any], model_path: str, remedy: str) ->
 
 
 def _describe(model_path: str) -> dict[str, Any]:
-    """A model may be moved, but not trained again. One on the hub is known by its commit."""
-    folder = Path(model_path).expanduser()
-    config, _ = PretrainedConfig.get_config_dict(folder)
-    weights = fingerprint_model(folder) if folder.is_dir() else config["_commit_hash"]
+    config, _ = PretrainedConfig.get_config_dict(Path(model_path).expanduser())
+    weights = identify_model(model_path, config)
     return {"format_version": FORMAT_VERSION, "starting_model": weights, "hyrea": config["hyrea"]}

@@ -12,14 +12,19 @@ def cache_path(name: str) -> Path:
 
 
 def cached_file(name: str, write: Callable[[Path], object]) -> Path:
-    """The cache's file of that name. If it is missing, `write` makes it; nobody ever sees half of one."""
+    """The cache's file of that name. If it is missing, `write` makes it."""
     path = cache_path(name)
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"draft-{uuid.uuid4().hex}{path.suffix}")
-        try:
-            write(draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(path, write)
     return path
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    """Nobody ever sees half of the file, even if the writer is killed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"draft-{uuid.uuid4().hex}{path.suffix}")
+    try:
+        write(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from .arguments import number
 from .errors import HyReaError
+from .evaluation import arguments as evaluation
+from .hook import install
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,20 +21,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     summary = "train and evaluate a tiny model through every stage, on the CPU and with no downloads"
     demo = commands.add_parser("demo", help=summary, description=summary)
     demo.add_argument("--output", type=Path, help="a new folder for the results (default: outputs/demo-DATE-TIME)")
-    demo.add_argument("--seed", type=_count, default=0, help="for the problems and the training (default: 0)")
+    demo.add_argument("--seed", type=number(int, 0), default=0, help="for the problems and the training (default: 0)")
     demo.set_defaults(run=_demo)
 
     summary = "score a cold start's steps ahead of training, and print the saving to expect at each stage"
     score = commands.add_parser("score", help=summary, description=summary)
     score.add_argument("recipe", type=Path, help="a LLaMA-Factory recipe with `stage: hyrea`")
     score.add_argument("overrides", nargs="*", default=[], metavar="NAME=VALUE", help="as for `llamafactory-cli train`")
-    score.add_argument("--examples", type=_count, default=3, help="solutions to show step by step (default: 3)")
+    score.add_argument("--examples", type=number(int, 0), default=3, help="solutions to show step by step (default: 3)")
     score.set_defaults(run=_score)
 
+    for name, summary, add_arguments in (
+        ("eval", "answer benchmarks, then print the paper's table and write an HTML report", evaluation.add_eval),
+        ("report", "print the table and write the report for all finished runs in a folder", evaluation.add_report),
+        ("inspect", "answer one question, and show what the LM head reads from each latent", evaluation.add_inspect),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        add_arguments(command)
+        command.set_defaults(run=_evaluation)
+
     options = parser.parse_args(arguments)
-    for number in (signal.SIGHUP, signal.SIGTERM):  # so that these clean up as Ctrl-C does
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    for each in (signal.SIGHUP, signal.SIGTERM):  # so that these clean up as Ctrl-C does
+        if signal.getsignal(each) == signal.SIG_DFL:
+            signal.signal(each, signal.default_int_handler)
     try:
         options.run(options)
     except (HyReaError, OSError) as error:
@@ -43,16 +55,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 1 << 31:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 0 to 2147483647, got {text!r}")
-    return int(text)
-
-
 def _demo(options: argparse.Namespace) -> None:
     from .demo.pipeline import run_demo
 
     run_demo(options.output or Path("outputs", time.strftime("demo-%Y%m%d-%H%M%S")), options.seed)
+
+
+def _evaluation(options: argparse.Namespace) -> None:
+    install()  # `pip install --target` and PYTHONPATH do not run .pth files
+    from .evaluation import commands
+
+    getattr(commands, f"run_{options.command}")(options)
 
 
 def _score(options: argparse.Namespace) -> None:

@@ -12,6 +12,7 @@ from .errors import HyReaError
 
 Range = tuple[int, int]  # of tokens: first, and one past the last
 LIMIT = 1000
+SELECTIONS = ("entropy", "random", "first")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class ColdStartOptions:
     latents_per_span: int = 1
     max_replaced_steps: int = 10
     max_replaced_share: float = 0.6
+    selection: str = "entropy"
     merge_adjacent: bool = True
     data_growth: float = 0.1
     switch_weight: float = 4.0
@@ -36,6 +38,13 @@ class ColdStartOptions:
         for name in ("max_replaced_share", "data_growth", "gather_share"):
             if getattr(self, name) > 1:
                 raise HyReaError(f"hyrea.{name} is a share, from 0 to 1; got {getattr(self, name)}.")
+        if self.selection not in SELECTIONS:
+            raise HyReaError(f"hyrea.selection must be one of {', '.join(SELECTIONS)}, got {self.selection!r}.")
+
+    def span_length(self, stage: int | None = None) -> int:
+        """The latents in a span, by default at the last stage. Coconut's one span grows with each stage."""
+        stage = self.max_replaced_steps if stage is None else stage
+        return self.latents_per_span * (max(1, stage) if self.selection == "first" else 1)
 
 
 def replacement_order(
@@ -51,11 +60,22 @@ def replacement_order(
     return order
 
 
+def leading_steps(steps: Sequence[Range], solution: Range, options: ColdStartOptions) -> list[Range]:
+    """Coconut's order: from the first step on, with no gap. With none to replace, the span replaces nothing."""
+    first = steps[0][0] if steps else solution[0]
+    limit, order = first + options.max_replaced_share * (solution[1] - solution[0]), [(first, first)]
+    for start, end in steps[: options.max_replaced_steps]:
+        if start != order[-1][1] or end > limit:
+            break
+        order.append((start, end))
+    return order[1:] or order
+
+
 def spans_at(stage: int, order: Sequence[Range], options: ColdStartOptions) -> list[Range]:
     """The token ranges that become spans at a stage, from left to right."""
     ranges: list[Range] = []
     for start, end in sorted(order[:stage]):
-        joins = options.merge_adjacent and ranges and ranges[-1][1] == start
+        joins = (options.merge_adjacent or options.selection == "first") and ranges and ranges[-1][1] == start
         ranges.append((ranges.pop()[0] if joins else start, end))
     return ranges
 

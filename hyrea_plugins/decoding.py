@@ -11,6 +11,7 @@ import torch
 from .spec import Spec
 
 CERTAIN = 1e4  # a logit that leaves the others no probability, and that float16 can hold
+ZEROS, PLACEHOLDER = CONTROLS = ("zeros", "placeholder")  # what evaluation can feed in place of a latent
 _TEXT, _START, _LATENT = range(3)
 _SPARE_IDS = 1024  # an adapter may add to the vocabulary
 

@@ -34,7 +34,7 @@ def make_example(
     example = Example([], [], [], [])
 
     def append(token: int, targets: Sequence[int], weight: float) -> None:
-        if weight and example.input_ids:
+        if weight and targets and example.input_ids:
             example.target_positions.extend([len(example.input_ids) - 1] * len(targets))
             example.target_ids.extend(targets)
             example.target_weights.extend([weight / len(targets)] * len(targets))

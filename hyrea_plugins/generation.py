@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .decoding import DecodingRule
+from .decoding import PLACEHOLDER, ZEROS, DecodingRule
 from .errors import HyReaError
 from .spec import Spec, find_spec
 
@@ -35,6 +35,7 @@ class _Call:
     model: Any
     last: Any  # the module that gives the last hidden states
     spec: Spec
+    control: str | None
     hidden: torch.Tensor | None = None  # [rows, 1, hidden], at the last position computed
     rule: DecodingRule | None = None
     depth: torch.Tensor | None = None
@@ -74,7 +75,7 @@ def hybrid_generate(stock: Callable[..., Any]) -> Callable[..., Any]:
             if _keep_hidden not in last._forward_hooks.values():
                 model.register_forward_pre_hook(_feed_latents, with_kwargs=True)
                 last.register_forward_hook(_keep_hidden)
-        call = _Call(model, last, spec)
+        call = _Call(model, last, spec, kwargs.pop("hyrea_control", None))
         kwargs["logits_processor"] = [*(kwargs.get("logits_processor") or ()), call]
         token = _current.set(call)
         try:
@@ -106,10 +107,12 @@ def _refuse_inexact_modes(model: Any, kwargs: dict[str, Any]) -> None:
 
 def _feed_latents(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
     call, input_ids = _current.get(), kwargs.get("input_ids")
-    if call is None or input_ids is None or model is not call.model:
+    if call is None or input_ids is None or model is not call.model or call.control == PLACEHOLDER:
         return None
     is_latent = input_ids == call.spec.latent_id
-    if input_ids.shape[1] == 1 and call.hidden is not None:
+    if call.control == ZEROS:
+        before = input_ids.new_zeros(())
+    elif input_ids.shape[1] == 1 and call.hidden is not None:
         before = call.hidden
     elif is_latent.any():
         before = _states_before(call, input_ids, kwargs)

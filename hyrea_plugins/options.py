@@ -16,6 +16,7 @@ _KINDS: dict[Any, tuple[tuple[type, ...], str]] = {
     int: ((int,), "a whole number, 0 or more"),
     float: ((int, float), "a number, 0 or more"),
     bool | None: ((bool, NoneType), "true, false or null"),
+    str: ((str,), "text"),
     str | None: ((str, NoneType), "text or null"),
 }
 

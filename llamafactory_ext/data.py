@@ -3,13 +3,14 @@
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from llamafactory.extras.logging import get_logger
 
-from hyrea_plugins.curriculum import ColdStartOptions, Range, Schedule, replacement_order, spans_at
+from hyrea_plugins.curriculum import ColdStartOptions, Range, Schedule, leading_steps, replacement_order, spans_at
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.examples import Example, collate, make_example
 from hyrea_plugins.scoring import Entropies
@@ -52,8 +53,9 @@ class Row:
 @dataclass(frozen=True)
 class ScoredRows:
     dataset: Any
-    entropies: Entropies | None  # None if no step is to be replaced
+    entropies: Entropies | None  # None if they do not decide which steps are replaced
     options: ColdStartOptions
+    seed: int
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -63,7 +65,11 @@ class ScoredRows:
         for at, number in enumerate(numbers):
             steps, (first, last) = [(start, end) for start, end in columns["steps"][at]], columns["solution"][at]
             entropies = self.entropies.of_row(number) if self.entropies else []
-            order = replacement_order(steps, entropies, last - first, self.options) if entropies else []
+            if self.options.selection == "first":
+                order = leading_steps(steps, (first, last), self.options)
+            else:
+                ranks = entropies or np.random.default_rng([self.seed, number]).random(len(steps)).tolist()
+                order = replacement_order(steps, ranks, last - first, self.options)
             rows.append(Row(columns["input_ids"][at], columns["labels"][at], steps, (first, last), entropies, order))
         return rows
 
@@ -90,8 +96,12 @@ class CurriculumDataset(torch.utils.data.Dataset[Item]):
     def _item(self, stage: int, row: Row) -> Item:
         if stage < 0:
             return Example(row.input_ids[:1], [], [], []), 0, 0
-        spans = spans_at(stage, row.order, self._rows.options)
-        example = make_example(row.input_ids, row.labels, spans, self._spec, self._rows.options)
+        options = self._rows.options
+        spans, spec = (
+            spans_at(stage, row.order, options),
+            replace(self._spec, latents_per_span=options.span_length(stage)),
+        )
+        example = make_example(row.input_ids, row.labels, spans, spec, options)
         return example, sum(end - start for start, end in spans), row.solution[1] - row.solution[0]
 
 

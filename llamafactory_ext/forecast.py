@@ -14,7 +14,7 @@ def stage_table(rows: Sequence[Row], schedule: Schedule, options: ColdStartOptio
     lines = ["Stage       Rows  Updates  #Tokens  Saving  #Switch  With a span"]
     for stage, (count, updates) in enumerate(zip(schedule.stage_rows, schedule.stage_updates, strict=True)):
         spans = [spans_at(stage, row.order, options) for row in rows]
-        saved = sum(end - start - options.latents_per_span - 2 for each in spans for start, end in each)
+        saved = sum(end - start - options.span_length(stage) - 2 for each in spans for start, end in each)
         touching = sum(before[1] == after[0] for each in spans for before, after in pairwise(each))
         switches, with_span = sum(map(len, spans)) - touching, sum(map(bool, spans))
         lines.append(

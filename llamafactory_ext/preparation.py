@@ -51,7 +51,8 @@ def prepare(
     model = StartingModel(tokenizer, model_args, args)
 
     def scored(rows: Any, blocks: Blocks | None = None) -> ScoredRows:
-        return ScoredRows(rows, model.score(blocks or Blocks(rows)) if options.max_replaced_steps else None, options)
+        needs_scores = options.max_replaced_steps and options.selection == "entropy"
+        return ScoredRows(rows, model.score(blocks or Blocks(rows)) if needs_scores else None, options, _seed(args))
 
     training = None
     if args.do_train:
@@ -82,11 +83,14 @@ def _load(load: Callable[[], Any]) -> Any:
         raise HyReaError(f"The data cannot be prepared: {error}") from error
 
 
+def _seed(args: Any) -> int:
+    return args.seed if args.data_seed is None else args.data_seed
+
+
 def _plan(rows: int, options: ColdStartOptions, args: Any) -> Schedule:
     batch = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-    seed = args.seed if args.data_seed is None else args.data_seed
     schedule = Schedule(
-        rows, options, args.num_train_epochs, batch, seed, args.max_steps if args.max_steps > 0 else None
+        rows, options, args.num_train_epochs, batch, _seed(args), args.max_steps if args.max_steps > 0 else None
     )
     logger.info_rank0(f"HyRea cold start: {sum(schedule.stage_updates)} updates at a global batch of {batch}.")
     for stage, (count, updates) in enumerate(zip(schedule.stage_rows, schedule.stage_updates, strict=True)):

@@ -94,7 +94,7 @@ def patch_model(job: Job, stock: Any, model: Any, tokenizer: Any, *args: Any, **
     from hyrea_plugins.markers import add_markers
 
     stock(model, tokenizer, *args, **kwargs)
-    add_markers(model, tokenizer, job.options.latents_per_span)
+    add_markers(model, tokenizer, job.options.span_length())
 
 
 @_in_a_cold_start

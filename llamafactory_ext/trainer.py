@@ -36,7 +36,7 @@ class ColdStartTrainer(CustomSeq2SeqTrainer):
     def __init__(
         self, recipe: Recipe, options: ColdStartOptions, prepared: Prepared, model: Any, args: Any, **kwargs: Any
     ) -> None:
-        self._spec = spec = _set_span_length(model, options.latents_per_span)
+        self._spec = spec = _set_span_length(model, options.span_length())
         self._training, evaluation = prepared.training, prepared.evaluation
         batch = args.eval_batch_size * args.world_size
         if isinstance(evaluation, dict):
@@ -117,12 +117,15 @@ class ColdStartTrainer(CustomSeq2SeqTrainer):
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         assert self._training
         step, output = self.state.global_step, Path(self.args.output_dir)
+        stage = bisect_left(self._stage_ends, step)
+        _set_span_length(self.model, self._training.rows.options.span_length(stage))  # to be decoded as it was trained
         if step in self._stage_ends[:-1]:  # out of the reach of save_total_limit
-            self.save_model(str(output / f"stage-{self._stage_ends.index(step)}"), _internal_call=True)
+            self.save_model(str(output / f"stage-{stage}"), _internal_call=True)
         if self.args.should_save:
             begin_checkpoint(output / f"checkpoint-{step}", self._training.record, not self.args.save_only_model)
         self.accelerator.wait_for_everyone()
         super()._save_checkpoint(*args, **kwargs)
+        _set_span_length(self.model, self._spec.latents_per_span)
 
     def _save_rng_state(self, *args: Any, **kwargs: Any) -> None:
         """This is each rank's last file. Only then may the first rank finish the checkpoint and delete older ones."""

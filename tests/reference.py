@@ -4,11 +4,12 @@ import torch
 
 
 def hidden_states(model, ids, feedback=True, detach=False):
-    """[length, hidden]. `feedback=False` and `detach=True` are the controls."""
+    """[length, hidden]. `feedback=False` and `detach=True` are the controls, as is "zeros"."""
     inputs = model.get_input_embeddings()(torch.tensor(ids))
     for at, token in enumerate(ids):
         if feedback and token == model.config.hyrea["latent_id"]:
             before = model.model(inputs_embeds=inputs[None, :at], use_cache=False).last_hidden_state[0, -1:]
+            before = before * (feedback != "zeros")
             inputs = torch.cat([inputs[:at], before.detach() if detach else before, inputs[at + 1 :]])
     return model.model(inputs_embeds=inputs[None], use_cache=False).last_hidden_state[0]
 
@@ -39,12 +40,14 @@ def free_log_probs(model, hidden):
 
 
 @torch.no_grad()
-def greedy(model, prompt, max_tokens, feedback=True):
+def greedy(model, prompt, max_tokens, feedback=True, banned=()):
     ids = list(prompt)
     while len(ids) < len(prompt) + max_tokens:
         token = forced_token(model.config.hyrea, ids)
         if token is None:
-            token = int(free_log_probs(model, hidden_states(model, ids, feedback)[-1]).argmax())
+            free = free_log_probs(model, hidden_states(model, ids, feedback)[-1])
+            free[list(banned)] = -torch.inf
+            token = int(free.argmax())
         ids.append(token)
         if token == model.config.eos_token_id:
             break

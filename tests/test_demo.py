@@ -69,8 +69,11 @@ def test_a_folder_in_use_is_not_overwritten(tmp_path, capsys, monkeypatch):
 @pytest.mark.slow
 def test_the_demo_saves_tokens_at_the_same_accuracy(tmp_path):
     output = subprocess.run([HYREA, "demo", "--output", tmp_path], capture_output=True, text=True, check=True).stdout
-    rows = re.findall(r"^(?:SFT|HyRea).*? +([\d.]+) +([\d.]+) +([\d.]+)$", output, re.MULTILINE)
+    rows = re.findall(
+        r"^(?:SFT|HyRea).*? +([\d.]+) +[\d.]+ to [\d.]+ +([\d.]+) +([\d.]+) +[\d.]+%$", output, re.MULTILINE
+    )
     (sft_accuracy, sft_tokens, _), _, (accuracy, tokens, switches) = ([float(x) for x in row] for row in rows)
     assert accuracy > max(90, sft_accuracy - 2)
     assert tokens <= 0.6 * sft_tokens
     assert switches >= 1
+    assert "Rewards during GRPO" in (tmp_path / "eval" / "report.html").read_text()

@@ -77,7 +77,7 @@ def read(checkpoint, tmp_path, monkeypatch):
     return read
 
 
-RECIPES = [path for path in sorted(trainers.RECIPES.glob("hyrea_grpo*.yaml")) if ("verl" in path.stem) == grpo.IS_VERL]
+RECIPES = [path for path in sorted(trainers.RECIPES.glob("*_grpo*.yaml")) if ("verl" in path.stem) == grpo.IS_VERL]
 
 
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.name)

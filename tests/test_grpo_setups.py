@@ -9,6 +9,7 @@ import tiny
 import torch
 import trainers
 from omegaconf import OmegaConf
+from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from hyrea_plugins.spec import find_spec
@@ -40,7 +41,10 @@ def test_lora(tmp_path, ranks):
     grpo.check_parity(steps)
     assert abs(steps[1]["actor/kl_loss"]) < 1e-6 < abs(steps[3]["actor/kl_loss"])
 
-    merged = AutoModelForCausalLM.from_pretrained(grpo.merge(tmp_path, 3), dtype=torch.float32)
+    folder = grpo.merge(tmp_path, 3)
+    merged = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    if grpo.IS_VERL:  # its merger leaves the adapter beside the starting weights
+        merged = PeftModel.from_pretrained(merged, folder / "lora_adapter").merge_and_unload()
     assert find_spec(merged.config) == find_spec(model.config)
     before, after = (reference.hidden_states(each, tiny.text_ids(8, 0)) for each in (model, merged))
     assert (before - after).abs().max() > 1e-2

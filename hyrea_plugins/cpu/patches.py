@@ -86,6 +86,7 @@ CPU_PATCHES = [
     *_rows("vllm 0.24", "vllm.v1.worker.gpu.structured_outputs", _NO_CUDA, {"torch": "stubs:torch_without_devices"}),
     *_rows("verl", "verl.utils.config", _GPU_RECIPE, {"validate_config": "recipes:verl_config"}),
     *_rows("verl", "verl.utils.fsdp_utils", _NO_CUDA, {"torch.Tensor.pin_memory": "stubs:same_tensor"}),
+    *_rows("verl", "verl.utils.fsdp_utils", _NO_COPY, {"collect_lora_params": "stubs:copying_to_cpu"}),
     *_rows("easyr1", "verl.trainer.config", _GPU_RECIPE, {"PPOConfig.post_init": "recipes:easyr1_config"}),
     *_rows(
         "easyr1",

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -68,6 +69,10 @@ def copy_states(stock: Function) -> Function:
                 state[name] = state[name].clone()
 
     return unflatten
+
+
+def copying_to_cpu(stock: Function) -> Function:
+    return mock.patch.object(torch.Tensor, "cpu", torch.Tensor.clone)(stock)
 
 
 def init_fn(stock: Function) -> Function:

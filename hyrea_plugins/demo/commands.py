@@ -1,6 +1,7 @@
 """The demo's commands: the shipped recipes, with overrides for a tiny model. Paths are in the demo's folder."""
 
 import sys
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,9 +9,10 @@ RECIPES = Path(str(files("hyrea_plugins.recipes")))
 SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2600, 8
 LOG_EVERY = 10
 MAX_TOKENS = 96
+GRPO_LOG = "hyrea/hyrea_grpo_verl.jsonl"  # where verl's file logger writes
 
 
-def _overrides(settings: dict[str, object]) -> list[str]:
+def _overrides(settings: Mapping[str, object]) -> list[str]:
     return [f"{name}={value}" for name, value in settings.items()]
 
 
@@ -72,6 +74,7 @@ def grpo(seed: int) -> list[str]:
         "hyrea.validation_rows": 64,
         "trainer.total_training_steps": GRPO_STEPS,
         "trainer.val_before_train": False,
+        "trainer.logger": "[console,file]",
         "trainer.default_local_dir": "grpo",
         "hydra.run.dir": "logs/hydra",
     }
@@ -82,5 +85,6 @@ def grpo(seed: int) -> list[str]:
 GRPO_MODEL = f"grpo/global_step_{GRPO_STEPS}/actor/huggingface"
 
 
-def evaluate(*models: str) -> list[str]:
-    return [sys.executable, "-m", "hyrea_plugins.demo.results", *models]
+def evaluate(models: dict[str, str]) -> list[str]:
+    options = ["--benchmark", "Held out=test.jsonl", "--max-tokens", str(MAX_TOKENS), "--output", "eval"]
+    return [sys.executable, "-m", "hyrea_plugins", "eval", *_overrides(models), *options, "--rewards", GRPO_LOG]

@@ -14,8 +14,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ..errors import HyReaError
-from ..evaluation.table import format_table, summarise
-from . import commands, results
+from . import commands
 from .processes import offline_environment, supervised
 from .task import make_problems
 
@@ -38,7 +37,7 @@ def run_demo(folder: Path, seed: int) -> None:
         "2/4 Cold start (LLaMA-Factory)", "cold_start", commands.cold_start(seed), folder, commands.COLD_START_UPDATES
     )
     run_stage("3/4 GRPO (verl, vLLM)", "grpo", commands.grpo(seed), folder, r" step:\d+ - ", commands.GRPO_STEPS)
-    run_stage("4/4 Evaluation (vLLM)", "eval", commands.evaluate(*MODELS.values()), folder, "Evaluated ", len(MODELS))
+    run_evaluation("4/4 Evaluation (vLLM)", MODELS, folder)
     print(report(folder))
 
 
@@ -65,6 +64,11 @@ def run_training(title: str, name: str, command: Sequence[str], folder: Path, up
     run_stage(title, name, command, folder, "'loss'", updates // commands.LOG_EVERY)
 
 
+def run_evaluation(title: str, models: dict[str, str], folder: Path) -> None:
+    """Its progress bar starts a new line for each model that is done."""
+    run_stage(title, "eval", commands.evaluate(models), folder, r"100%.*response.*\]\n", len(models))
+
+
 def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark: str, marks: int) -> None:
     """The stage is done when its log matches `mark` that many times."""
     log = folder / "logs" / f"{name}.log"
@@ -87,12 +91,14 @@ def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark:
 
 
 def report(folder: Path) -> str:
-    methods = {name: results.read(folder, model) for name, model in MODELS.items()}
-    sft, _, hyrea = methods.values()
-    saving = 1 - summarise(hyrea).tokens / summarise(sft).tokens
+    from ..evaluation.store import read_runs
+    from ..evaluation.table import format_table, summarise
+
+    sft, *_, hyrea = runs = read_runs(folder / "eval")
+    saving, example = 1 - summarise(hyrea).tokens / summarise(sft).tokens, hyrea.results[1]
     return (
-        f"\nOn {len(hyrea)} held-out problems, with greedy decoding:\n\n{format_table(methods)}\n\n"
+        f"\n{format_table(runs)}\n\n"
         f"HyRea uses {saving:.0%} fewer tokens than SFT. Both HyRea rows use the readout loss; the paper does not."
-        f"\nSpans with no text between them count as one switch.\n\nQuestion: {hyrea[0].question}\n"
-        f"HyRea:    {hyrea[0].response}"
+        f"\nSpans with no text between them count as one switch.\n\nQuestion: {example.question}\n"
+        f"HyRea:    {example.response}\n\nCharts, and what each latent holds: {folder / 'eval' / 'report.html'}"
     )

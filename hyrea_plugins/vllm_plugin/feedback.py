@@ -4,10 +4,12 @@ from typing import Any
 
 import torch
 
-from ..decoding import DecodingRule
+from ..decoding import PLACEHOLDER, ZEROS, DecodingRule
 from ..errors import HyReaError
 from ..spec import Spec
 from .recorder import Recorder
+
+SET_CONTROL = "hyrea_set_control"  # the worker method
 
 
 class Feedback:
@@ -17,6 +19,7 @@ class Feedback:
         model, slots = vllm_config.model_config, vllm_config.scheduler_config.max_num_seqs
         self.recorder = Recorder(spec.latent_id)
         self._latent_id = spec.latent_id
+        self._control: str | None = None
         self._rule = DecodingRule(spec, model.get_vocab_size(), device)
         # One slot per unfinished request.
         self._hidden = torch.zeros(slots, model.get_hidden_size(), dtype=model.dtype, device=device)
@@ -25,6 +28,10 @@ class Feedback:
         self._free = list(range(slots))
         self._batch: list[str] = []
         self._last_call = ""
+
+    def set_control(self, control: str | None) -> None:
+        """One of `decoding.CONTROLS`, or None. The caller must empty the prefix cache."""
+        self._control = control
 
     def track(self, scheduler_output: Any) -> None:
         for request_id in scheduler_output.finished_req_ids:
@@ -43,6 +50,10 @@ class Feedback:
         if request_ids != self._batch:
             self._assign_slots(request_ids)
         latents = self._hidden.index_select(0, self._slots)
+        if self._control == ZEROS:
+            latents.zero_()
+        elif self._control == PLACEHOLDER:
+            latents = embedded[starts[: len(request_ids)].long()]
         self._last: slice | torch.Tensor = slice(len(request_ids))
         if len(ids) == len(request_ids):
             torch.where((ids == self._latent_id)[:, None], latents, embedded, out=out)

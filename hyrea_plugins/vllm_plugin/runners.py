@@ -8,7 +8,7 @@ import torch
 
 from . import engine_spec, recorder
 from .checks import check_runner
-from .feedback import Feedback
+from .feedback import SET_CONTROL, Feedback
 
 
 def init_device(stock: Callable[..., None]) -> Callable[..., None]:
@@ -28,6 +28,7 @@ def init_device(stock: Callable[..., None]) -> Callable[..., None]:
             else:
                 runner.__class__ = _runner_v1(type(runner))
                 _extend_sampler(runner.sampler, feedback)
+            setattr(worker, SET_CONTROL, feedback.set_control)
             setattr(worker, recorder.START, feedback.recorder.start)
             setattr(worker, recorder.TAKE, feedback.recorder.take)
 
