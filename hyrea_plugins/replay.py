@@ -19,7 +19,7 @@ class Latents(NamedTuple):
     checksum: int
 
     @classmethod
-    def of(cls, ids: Sequence[int], vectors: torch.Tensor) -> "Latents":
+    def of(cls, ids: Sequence[int] | np.ndarray, vectors: torch.Tensor) -> "Latents":
         """`ids` are the prompt and the response."""
         return cls(vectors, _checksum(ids))
 

@@ -63,6 +63,7 @@ def test_traces_show_the_entropy_and_what_the_head_reads_from_each_latent(runs, 
             48
         )
         entropies = torch.distributions.Categorical(logits=best.values).entropy()
+        entropies[torch.tensor(ids) == find_spec(model.config).end_id] = 0
         assert [position["entropy"] for position in result.trace] == pytest.approx(entropies.tolist(), abs=5e-3)
         assert "".join(position["text"] for position in result.trace) == result.response
         for position, token, likeliest in zip(result.trace, ids, best.indices, strict=True):
@@ -83,10 +84,10 @@ def test_the_summary(runs, subject):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_a_plain_model_is_asked_for_a_box_and_gets_one_row(plain_checkpoint, subject, tmp_path, engine, capsys):
+def test_a_plain_model_is_asked_for_a_box_and_gets_one_row(plain_checkpoint, subject, tmp_path, engine, capfd):
     words = [f"Plain={plain_checkpoint}", f"Ours={subject[0]}", "-m", "hybrid", "-m", "zeros", "--limit", 2]
     plain, *_ = evaluate(tmp_path, *words, engine=engine)
-    table = capsys.readouterr().out.partition("own.jsonl, 2 problems\n")[2].splitlines()
+    table = capfd.readouterr().out.partition("own.jsonl, 2 problems\n")[2].splitlines()
     assert [line.split("  ")[0] for line in table[:5]] == ["Method", "Plain", "Ours", "Ours (zeros)", ""]
     model, tokenizer = (kind.from_pretrained(plain_checkpoint) for kind in (AutoModelForCausalLM, AutoTokenizer))
     chat = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": QUESTIONS[0]}]

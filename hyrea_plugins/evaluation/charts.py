@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 Point = tuple[float, float]
-LEFT, RIGHT, TOP, BOTTOM = 52, 16, 10, 38  # pixels around the plot
+LEFT, RIGHT, TOP, BOTTOM = 52, 16, 22, 38  # pixels around the plot
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,14 @@ class Chart:
 
     def line(self, points: Sequence[Point]) -> str:
         return " ".join(f"{self.x(x):g},{self.y(y):g}" for x, y in points)
+
+    def numbers(self, points: Sequence[Point]) -> dict[Point, list[int]]:
+        """Where to write each point's number, from 1. Points that are too close to tell apart share a place."""
+        places: dict[Point, list[int]] = {}
+        for number, (x, y) in enumerate(points, start=1):
+            own = self.x(x), self.y(y)
+            places.setdefault(next((each for each in places if math.dist(each, own) < 14), own), []).append(number)
+        return places
 
 
 def _ticks(most: float, steps: int) -> list[float]:

@@ -48,7 +48,8 @@ def run_inspect(options: Namespace) -> None:
     resources = _resources(options, [settings])
     with closing(start_engine(subject, settings, resources, len(prompt) + request.max_tokens)) as engine:
         ((_, response),) = engine.generate([request], settings)
-    text, notes = "", []
+    text = ""
+    notes: list[str] = []
     for part in parts(make_trace(subject, response.ids, response.top or [])):
         first = len(notes) + 1
         for readout in part.readouts or ():

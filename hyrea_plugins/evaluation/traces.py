@@ -17,7 +17,7 @@ Readout = list[tuple[str, float]]  # tokens and their probabilities
 
 class Position(TypedDict):
     text: str
-    entropy: float  # in nats, of the LM head's output before this token, forced or not
+    entropy: float  # in nats, of the LM head's output before this token
     in_span: bool
     readout: Readout | None  # at a <latent>: that output came from the very vector that it is fed
 
@@ -42,6 +42,8 @@ def make_trace(subject: Subject, ids: list[int], top: list[dict[int, float]]) ->
             readout = [(subject.decode([each]), round(chance, 4)) for each, chance in chances[:READOUT_TOKENS]]
         text = "" if token in subject.stop_ids else stream.step(subject.tokenizer.backend_tokenizer, token) or ""
         entropy = round(sum(-chance * math.log(chance) for _, chance in chances if chance), 4)
+        if spec and token == spec.end_id:  # the model expects this very token, so the rest say nothing
+            entropy = 0.0
         in_span = spec is not None and token in spec.marker_ids
         trace.append(Position(text=text, entropy=entropy, in_span=in_span, readout=readout))
     return trace

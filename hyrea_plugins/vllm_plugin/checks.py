@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import HyReaError
 from ..guard import Ticket, require_vllm
 from ..spec import Spec
+from ..versions import check_version
 from . import engine_spec
 
 # Each feature, and the settings that turn it on in one version or another.
@@ -33,6 +34,7 @@ def config_post_init(stock: Callable[..., None]) -> Callable[..., None]:
             return stock(config)
         require_vllm()
         _refuse_inexact_features(config)
+        _shard_adapters(config)
         # It is part of the compile cache's key too: our graphs take embeddings where stock ones take token ids.
         config.additional_config = {**config.additional_config, "hyrea": Ticket("hyrea")}
         stock(config)
@@ -59,6 +61,15 @@ def _refuse_inexact_features(config: Any) -> None:
     }
     if used := [name for name, is_on in features.items() if is_on]:
         raise HyReaError(f"A HyRea checkpoint cannot be decoded exactly with {' or '.join(used)}. Turn that off.")
+
+
+def _shard_adapters(config: Any) -> None:
+    """Under tensor parallelism vLLM 0.24 gathers adapters that it has not sharded, and a GPU computes on regardless."""
+    lora, ranks = config.lora_config, config.parallel_config.tensor_parallel_size
+    if lora and ranks > 1 and check_version("vllm") == "0.24.0":
+        if lora.max_lora_rank % ranks:
+            raise HyReaError(f"On vLLM 0.24, max_lora_rank must be a multiple of the tensor parallel size, {ranks}.")
+        lora.fully_sharded_loras = True
 
 
 def check_runner(runner: type) -> None:
