@@ -1,6 +1,7 @@
 """The `hyrea` command."""
 
 import argparse
+import io
 import signal
 import sys
 import time
@@ -41,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=_evaluation)
 
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for each in (signal.SIGHUP, signal.SIGTERM):  # so that these clean up as Ctrl-C does
         if signal.getsignal(each) == signal.SIG_DFL:
             signal.signal(each, signal.default_int_handler)

@@ -23,7 +23,8 @@ def usable_problems(
     left_out, number = defaultdict(list), 0
     for number, (prompt, answer) in enumerate(zip(prompts, answers, strict=True), start=1):
         question, gold = question_text(prompt, f"Row {number} of {source}"), read_gold(answer)
-        if not question.strip() or not gold:
+        question = question.replace("\xa0", " ").strip()
+        if not question or not gold:
             left_out["have no question, or an empty or unreadable answer"].append(number)
         elif has_marker(question):
             left_out["contain a marker's text"].append(number)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
@@ -12,6 +13,7 @@ from typing import Any
 from .errors import HyReaError
 
 MAX_FILE_BYTES = 4 << 30
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+ *")  # of spreadsheets that put something else between cells
 
 
 class Table:
@@ -63,7 +65,7 @@ def _read(source: str, config: str | None, split: str) -> Iterable[Any]:
     try:  # not through Arrow, which would turn answers into floats or dates, and refuses a mix of numbers and text
         with path.open(encoding="utf-8-sig", newline="" if suffix == ".csv" else None) as file:
             if suffix == ".csv":
-                return _csv_rows(file)
+                return _csv_rows(list(file))
             text = file.read()
         return json.loads(text) if text.lstrip().startswith("[") else _json_values(text)
     except (ValueError, csv.Error) as error:
@@ -86,17 +88,21 @@ def _through_datasets(source: str, load: Callable[[Any], Any]) -> list[Any]:
         raise HyReaError(f"Cannot load {source}: {error.__cause__ or error}") from error
 
 
-def _csv_rows(lines: Iterable[str]) -> list[dict[str, str]]:
+def _csv_rows(lines: list[str]) -> list[dict[str, str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 1 << 28))
-    table = [cells for cells in csv.reader(lines, strict=True, skipinitialspace=True) if "".join(cells).strip()]
+    delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+    table = [cells for cells in reader if "".join(cells).strip()]
     header = [name.strip() for name in table[0]] if table else []
     if len(header) == 1:
-        raise csv.Error(f"the header, {header[0]!r}, has no commas. Save the table with commas between its cells.")
+        raise csv.Error(f"the first row, {header[0]!r}, must name the columns, with commas between them.")
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise csv.Error(f"the header has the columns {repeated} twice.")
     for number, cells in enumerate(table):
         if len(cells) > len(header):
             raise csv.Error(f"row {number} has more cells than the header, {header}. Quote cells that hold commas.")
+        if delimiter != "," and (unclear := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
+            raise csv.Error(f"row {number} has {unclear!r}. Write a decimal with a point, and a list as `1, 5`.")
     return [dict(zip(header, cells, strict=False)) for cells in table[1:]]
 
 

@@ -18,6 +18,8 @@ LINES = "\r\n".join(map(json.dumps, ROWS))
     [
         ("a.jsonl", f"\ufeff{LINES}\r\n\r\n"),
         ("a.json", LINES),
+        ("a.csv", "q;a\nOne?\xa0;1\nHalf, then?;0.50\nSum?;7"),
+        ("a.csv", "q\ta\nOne?\t1\nHalf, then?\t0.50\nSum?\t7"),
         ("A.JSON", json.dumps(ROWS, indent=2)),
         ("a.csv", '\ufeffq , a\r\nOne?,1\r\n"Half, then?",0.50\r\n\r\nSum?,"3 + 4\n#### 7"\r\n'),
     ],
@@ -42,7 +44,7 @@ def test_verls_layout(tmp_path):
         ("a.jsonl", '{"q": "x", "a": 1}\n{"q": ', "line 2"),
         ("a.jsonl", '{"q": "x", "a": ""}', "no usable problem"),
         ("a.csv", "q,a\nx,1,200\n", "more cells"),
-        ("a.csv", "q;a\nx;0,5\n", "no commas"),
+        ("a.csv", "q;a\nx;0,5\n", "decimal with a point"),
         ("a.csv", "q,a\n", "no rows"),
         ("a.xlsx", "", "must be a .jsonl"),
         ("a.jsonl", None, "no file"),

@@ -1,5 +1,6 @@
 """verl's vLLM server, returning each request's latent vectors as soon as that request ends."""
 
+import asyncio
 import uuid
 from typing import Any
 
@@ -22,7 +23,12 @@ class HyReaServer(vLLMHttpServer):
         name = uuid.uuid4().hex
         tagged = {**sampling_params, "extra_args": recorder.tag(name)}
         output = await super().generate(prompt_ids, tagged, *args, **kwargs)
-        (recording,), *_ = await self.engine.collective_rpc(recorder.TAKE, args=([name],))
+        taking = asyncio.ensure_future(self.engine.collective_rpc(recorder.TAKE, args=([name],)))
+        while not taking.done():  # vLLM never answers a call that was under way when its engine died
+            if self.engine.errored:
+                raise self.engine.dead_error
+            await asyncio.wait([taking], timeout=5)
+        (recording,), *_ = taking.result()
         model = self.engine.model_config
         spec = output.extra_fields[SPEC] = require_spec(model.hf_config)
         vectors = recorder.unpack(recording, len(prompt_ids), output.token_ids, spec.latent_id, model)

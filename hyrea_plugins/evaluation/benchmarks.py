@@ -44,7 +44,7 @@ def load_benchmark(
     if options is None:
         problems = dict(usable_problems(table.source, questions, _answers(table, answer_key)))
     else:
-        asked = [choices.ask(question, each, seed) for question, each in zip(questions, options, strict=True)]
+        asked = [choices.ask(questions[row], each, f"{seed} {row}") for row, each in enumerate(options)]
         problems = dict(usable_problems(table.source, [each[0] for each in asked], [each[1] for each in asked]))
     return Benchmark(title, table.source, dict(list(problems.items())[:limit]), options is not None)
 

@@ -53,13 +53,13 @@ def _texts(cell: Any, where: str) -> list[str]:
     return [str(text).strip() for text in texts]
 
 
-def ask(question: Any, options: Options, seed: int) -> tuple[Any, str]:
+def ask(question: Any, options: Options, seed: str) -> tuple[Any, str]:
     """The question with its choices, and the right letter."""
     if options.right is None or not isinstance(question, str) or not question.strip():
         return question, ""
     order = list(range(len(options.texts)))
     if options.may_move:
-        random.Random(ascii((seed, question))).shuffle(order)
+        random.Random(seed).shuffle(order)
     lines = "".join(f"{letter}. {options.texts[at]}\n" for letter, at in zip(LETTERS, order, strict=False))
     return f"{question.strip()}\n\n{lines}\nPut the right choice's letter in \\boxed{{}}.", LETTERS[
         order.index(options.right)
