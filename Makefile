@@ -19,9 +19,10 @@ test: .venv/ready
 # What the other stacks' versions can change. Reward and text handling are the same on every stack.
 test-easyr1: .venv-easyr1/ready
 	$(ON_EASYR1) -m "not slow" $(VLLM_TESTS) \
-	  $(call tests,attention forward markers generate cold_start cold_start_ranks cold_start_resume lora stacks grpo hook)
+	  $(call tests,attention forward markers generate cold_start cold_start_ranks cold_start_resume lora stacks hook) \
+	  $(call tests,grpo grpo_refusals eval soft_thinking doctor)
 
-ON_LATEST := $(VLLM_TESTS) $(call tests,attention forward markers generate hook)
+ON_LATEST := $(VLLM_TESTS) $(call tests,attention forward markers generate hook eval soft_thinking doctor)
 test-latest: .venv-latest/ready
 	$(LATEST) -m "not slow" $(ON_LATEST)
 

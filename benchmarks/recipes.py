@@ -6,7 +6,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from hyrea_plugins.demo.commands import RECIPES
+from hyrea_plugins.project import RECIPES
 
 
 def make_recipe(folder: Path, model: str, data: Path, stock: bool, **changes: Any) -> Any:

@@ -19,9 +19,7 @@ def preflight(project: str, options: GrpoOptions, problems: Mapping[str, Any]) -
         raise HyReaError("HyRea cannot run this recipe:" + "".join(f"\n- {problem}" for problem in found))
     check_version("vllm")
     require(project)
-    grader = Worker(options.grader, options.grader_seconds)
-    grader.start()
-    grader.stop()
+    Worker(options.grader, options.grader_seconds).check()
     check_nodes_when_ray_starts()
 
 

@@ -2,7 +2,7 @@
 #   python -m verl.trainer.main config=examples/hyrea_grpo_plus.yaml
 
 hyrea:
-  brevity_weight: 0.2
+  brevity_weight: 0.5
 
 data:
   train_files: hiyouga/math12k@train

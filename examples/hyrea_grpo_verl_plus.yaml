@@ -6,7 +6,7 @@ defaults:
   - _self_
 
 hyrea:
-  brevity_weight: 0.2
+  brevity_weight: 0.5
 
 actor_rollout_ref:
   model:

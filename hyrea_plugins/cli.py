@@ -25,6 +25,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     demo.add_argument("--seed", type=number(int, 0), default=0, help="for the problems and the training (default: 0)")
     demo.set_defaults(run=_demo)
 
+    summary = "write the recipes to a folder, from which the training commands then work"
+    init = commands.add_parser("init", help=summary, description=summary)
+    init.add_argument("folder", type=Path)
+    init.set_defaults(run=_init)
+
+    summary = "check the frameworks, their versions and their hooks; exit with 1 if a HyRea job could not run"
+    doctor = commands.add_parser("doctor", help=summary, description=summary)
+    doctor.add_argument("checkpoint", nargs="?", help="also check that each engine decodes it as the reference does")
+    doctor.set_defaults(run=_doctor)
+
     summary = "score a cold start's steps ahead of training, and print the saving to expect at each stage"
     score = commands.add_parser("score", help=summary, description=summary)
     score.add_argument("recipe", type=Path, help="a LLaMA-Factory recipe with `stage: hyrea`")
@@ -47,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for each in (signal.SIGHUP, signal.SIGTERM):  # so that these clean up as Ctrl-C does
         if signal.getsignal(each) == signal.SIG_DFL:
             signal.signal(each, signal.default_int_handler)
+    install()  # `pip install --target` and PYTHONPATH do not run .pth files
     try:
         options.run(options)
     except (HyReaError, OSError) as error:
@@ -64,8 +75,19 @@ def _demo(options: argparse.Namespace) -> None:
     run_demo(options.output or Path("outputs", time.strftime("demo-%Y%m%d-%H%M%S")), options.seed)
 
 
+def _init(options: argparse.Namespace) -> None:
+    from .project import run_init
+
+    run_init(options.folder)
+
+
+def _doctor(options: argparse.Namespace) -> None:
+    from .doctor.command import run_doctor
+
+    run_doctor(options.checkpoint)
+
+
 def _evaluation(options: argparse.Namespace) -> None:
-    install()  # `pip install --target` and PYTHONPATH do not run .pth files
     from .evaluation import commands
 
     getattr(commands, f"run_{options.command}")(options)

@@ -2,16 +2,13 @@
 
 import torch
 
+from hyrea_plugins import reference as plain
+
 
 def hidden_states(model, ids, feedback=True, detach=False):
     """[length, hidden]. `feedback=False` and `detach=True` are the controls, as is "zeros"."""
-    inputs = model.get_input_embeddings()(torch.tensor(ids))
-    for at, token in enumerate(ids):
-        if feedback and token == model.config.hyrea["latent_id"]:
-            before = model.model(inputs_embeds=inputs[None, :at], use_cache=False).last_hidden_state[0, -1:]
-            before = before * (feedback != "zeros")
-            inputs = torch.cat([inputs[:at], before.detach() if detach else before, inputs[at + 1 :]])
-    return model.model(inputs_embeds=inputs[None], use_cache=False).last_hidden_state[0]
+    feeds = {True: torch.detach if detach else torch.clone, False: None, "zeros": torch.zeros_like}
+    return plain.hidden_states(model, ids, feeds[feedback])
 
 
 def loss(model, rows, prompt_lengths, switch_weight=4.0, **controls):

@@ -2,10 +2,9 @@
 
 import sys
 from collections.abc import Mapping
-from importlib.resources import files
-from pathlib import Path
 
-RECIPES = Path(str(files("hyrea_plugins.recipes")))
+from ..project import RECIPES
+
 SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2600, 8
 LOG_EVERY = 10
 MAX_TOKENS = 96

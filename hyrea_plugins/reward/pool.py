@@ -38,6 +38,11 @@ class Worker:
             status = self.stop()
             raise HyReaError(f"{self._title} could not start. {reply or f'Its process ended with status {status}.'}")
 
+    def check(self) -> None:
+        """Raises if the function cannot be loaded."""
+        self.start()
+        self.stop()
+
     def call(self, arguments: tuple[str, ...]) -> bool | None:
         if self._process is None or self._process.poll() is not None:
             self.start()

@@ -1,0 +1,1 @@
+"""`hyrea doctor`: whether a HyRea job could run here."""
