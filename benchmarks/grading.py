@@ -1,4 +1,4 @@
-"""Grading from a cold start, against a serial math-verify loop. Both times include the imports.
+"""Grading with empty caches, against a serial math-verify loop, each in a new process.
 
 The file is JSONL as Qwen2.5-Math's evaluation writes it: `gt`, the responses in `code`, and its verdicts in `score`.
 """
@@ -32,10 +32,13 @@ def our_threads(responses: list[str], golds: list[str]) -> list[bool]:
         return list(threads.map(is_correct, responses, golds))
 
 
-def timed(way: Callable[..., list[bool]], *columns: list[str]) -> tuple[float, list[bool]]:
+def timed(way: Callable[..., list[bool]], *columns: list[str]) -> tuple[float, float, list[bool]]:
+    """The seconds without and with start-up, which one answer that is not in the file sets off."""
     start = time.perf_counter()
+    way([r"\boxed{\frac{1}{128}}"], ["0.0078125"])
+    started = time.perf_counter()
     verdicts = way(*columns)
-    return time.perf_counter() - start, verdicts
+    return time.perf_counter() - started, time.perf_counter() - start, verdicts
 
 
 def main() -> None:
@@ -47,10 +50,11 @@ def main() -> None:
     base = None
     for way in (plain_loop, our_loop, our_threads):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-            seconds, verdicts = min(fresh.submit(timed, way, responses, golds).result() for _ in range(3))
+            *seconds, verdicts = min(fresh.submit(timed, way, responses, golds).result() for _ in range(3))
         base = base or seconds
         differing = [gold for gold, ours, theirs in zip(golds, verdicts, given, strict=True) if ours != theirs]
-        print(f"{way.__name__:12}{seconds:6.2f} s{base / seconds:6.1f} x   differs from the file on: {differing}")
+        warm, cold = (f"{own:.2f} s, {plain / own:.1f} x" for own, plain in zip(seconds, base, strict=True))
+        print(f"{way.__name__:12}{warm}; with start-up {cold}; differs from the file on: {differing}")
 
 
 if __name__ == "__main__":

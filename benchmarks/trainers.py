@@ -88,6 +88,7 @@ def stock_recipe(folder: Path, problems: Mapping[str, object]) -> Path:
     else:
         recipe.worker.reward = {"reward_function": f"{reward}:score"}
         reward.write_text("def score(rows):\n    return [{'overall': len(row['response']) % 2} for row in rows]\n")
+    (folder / FOLDER).mkdir()  # for verl's file logger
     Dataset.from_list(rows).to_parquet(folder / "stock.parquet")
     OmegaConf.save(recipe, folder / "stock.yaml")
     return folder.absolute() / "stock.yaml"

@@ -105,6 +105,9 @@ CPU_PATCHES = [
     *_rows("easyr1", "verl.protocol", _NO_CUDA, {"TensorDict.cuda": "stubs:same_tensor"}),
     *_rows("easyr1", "verl.utils.seqlen_balancing", _NO_CUDA, {"torch": "stubs:torch_without_devices"}),
     *_rows(
+        "easyr1", "verl.utils.checkpoint.fsdp_checkpoint_manager", _NO_CUDA, {"torch": "stubs:torch_without_devices"}
+    ),
+    *_rows(
         "easyr1",
         "verl.workers.actor.dp_actor",
         "Padding-free batches take three helpers from flash-attn.",

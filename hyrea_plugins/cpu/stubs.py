@@ -89,6 +89,8 @@ def auto_model(stock: Any) -> SimpleNamespace:
 
 
 class _TorchWithoutDevices:
+    device = staticmethod(returning(torch.device("cpu")))
+
     def __getattr__(self, name: str) -> Any:
         return getattr(torch, name)
 
