@@ -15,15 +15,18 @@ from common import SMALL, VOCABULARY, find_start_bias, make_model, set_start_bia
 
 import hyrea_plugins as hyrea
 from hyrea_plugins.demo.model import make_tokenizer
+from hyrea_plugins.spec import MARKERS
 
 TINY = {**SMALL, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
 TINY |= {"num_attention_heads": 2, "num_key_value_heads": 1}
-SIZES = {"tiny": (TINY, 16, 64, 9), "small": (SMALL, 2, 192, 6)}  # shape, prompts of 8 rollouts, length, steps
-PROBLEMS = {f"What is {number} and {number}?": 2 * number for number in range(256)}
+SIZES = {"tiny": (TINY, 8, 96, 9), "small": (SMALL, 2, 192, 6)}  # shape, prompts of 8 rollouts, length, steps
+PROBLEMS = {f"What is {number} and {number}?": 2 * number for number in range(88)}
 
 
 def save_models(folder: Path, shape: dict[str, int], length: int) -> None:
     model, tokenizer = make_model(shape), make_tokenizer(PROBLEMS)
+    spare = range(len(tokenizer), VOCABULARY - len(MARKERS))
+    tokenizer.add_tokens([f"<{token}>" for token in spare])  # verl bans ids that the tokenizer lacks
     model.generation_config.update(eos_token_id=tokenizer.eos_token_id, pad_token_id=tokenizer.pad_token_id)
     spec = hyrea.add_markers(model, tokenizer)
     set_start_bias(model, find_start_bias(model, torch.randint(VOCABULARY, (2, 64)), length, spec), spec)

@@ -42,7 +42,7 @@ def audit(
     everywhere, after_spans = log_prob_gaps(rollout, actor, responses, real, spec)
     bound = options.max_log_prob_gap - math.log(top_p)  # the most that cutting off the tail adds
     for gaps, where, cause in (
-        (everywhere, "on sampled tokens", "The two do not have the same weights or sampling settings, or latents"),
+        (everywhere, "on sampled tokens", "Their weights, sampling settings or latents differ"),
         (after_spans, "just after spans", "The actor does not see the rollouts' latents"),
     ):
         if not gaps.sum() <= bound * len(gaps) + ALLOWANCE:  # NaN fails too

@@ -11,11 +11,13 @@ import torch
 from .devices import free_bytes, total_bytes
 from .plan import Plan
 
+DEVICES = ("cuda",)  # a CPU does not wait for Python, and shares its memory with the whole machine
+
 
 def layers_with_room(decoder: Any, embeddings: torch.Tensor, plan: Plan) -> int:
     """How many layers' activations fit in half of what a fully checkpointed step would leave free."""
     device, config, layers = embeddings.device, decoder.config, len(decoder.layers)
-    if device.type != "cuda":
+    if device.type not in DEVICES:
         return 0
     key_width = 2 * config.num_key_value_heads * decoder.layers[0].self_attn.head_dim
     values = len(embeddings) * (8 * config.hidden_size + 4 * config.intermediate_size)

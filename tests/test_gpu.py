@@ -2,7 +2,6 @@
 
 import copy
 from types import SimpleNamespace
-from unittest import mock
 
 import cases
 import pytest
@@ -11,8 +10,7 @@ import test_forward as cold_start
 import tiny
 import torch
 
-from hyrea_plugins import activations, attention, entropy, forward
-from hyrea_plugins.devices import total_bytes
+from hyrea_plugins import attention, entropy, forward
 from hyrea_plugins.examples import collate, pad_rows
 from hyrea_plugins.replay import Latents, replay
 from hyrea_plugins.spec import find_spec
@@ -46,22 +44,6 @@ def test_gradients_equal_the_reference(options, precision, recomputed, passes, m
     assert cold_start.error(actual, expected) < (1e-4 if precision == "float32" else 0.1)
     assert cold_start.error(actual, control) > 0.2
     assert bool(flash_calls) == (precision != "float32")
-
-
-def test_checkpointing_keeps_activations_only_while_there_is_room():
-    model, spec = cold_start.build(hidden_size=256, intermediate_size=1024, num_hidden_layers=16)
-    model.to(GPU).gradient_checkpointing_enable()
-    batch = {name: each.to(GPU) for name, each in collate(cold_start.make_examples(spec) * 64).items()}
-
-    def held():
-        before, loss = torch.cuda.memory_allocated(), cold_start.value(model, batch)  # noqa: F841
-        return torch.cuda.memory_allocated() - before
-
-    roomy = held()
-    with mock.patch.object(activations, "free_bytes", lambda device: total_bytes(device) // 10 + roomy):
-        assert held() < 0.6 * roomy
-    with mock.patch.object(activations, "free_bytes", lambda device: total_bytes(device) // 10):
-        assert held() < 0.2 * roomy
 
 
 def test_generate():

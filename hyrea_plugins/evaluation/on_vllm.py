@@ -19,6 +19,8 @@ class VllmEngine:
         from vllm import LLM
 
         self._subject = subject
+        # vLLM 0.11 fails with more requests than max_model_len, and runs up to 1,024 by default.
+        length = max(length, min(subject.context, max(1024, resources.batch_size or 0)))
         self.llm = LLM(
             subject.name,
             dtype=dtype,
@@ -27,7 +29,7 @@ class VllmEngine:
             generation_config="vllm",
             tensor_parallel_size=resources.tensor_parallel_size,
             gpu_memory_utilization=resources.gpu_memory_utilization,
-            max_num_seqs=resources.batch_size,
+            max_num_seqs=min(resources.batch_size or 256, length) if length < 1024 else resources.batch_size,
         )
 
     def generate(self, requests: Sequence[Request], settings: Settings) -> Iterator[tuple[int, Response]]:

@@ -1,0 +1,33 @@
+"""Checkpointing that spares some layers. It runs on a GPU if there is one."""
+
+import pytest
+import test_forward as cold_start
+import torch
+from common import Meter
+
+from hyrea_plugins import activations
+from hyrea_plugins.devices import total_bytes
+from hyrea_plugins.examples import collate
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_more_free_memory_keeps_more_activations_and_the_same_gradient(monkeypatch, passes):
+    model, spec = cold_start.build(intermediate_size=256, num_hidden_layers=8)
+    model.to(DEVICE).gradient_checkpointing_enable()
+    batch = {name: each.to(DEVICE) for name, each in collate(cold_start.make_examples(spec) * 4).items()}
+    monkeypatch.setattr(activations, "DEVICES", (DEVICE.type,))
+
+    def step(free):
+        monkeypatch.setattr(activations, "free_bytes", lambda device: total_bytes(device) // 10 + free)
+        with Meter() as meter:
+            gradients = cold_start.gradients(model, cold_start.value(model, batch, passes))
+        return meter.peak, gradients
+
+    (least, expected), (most, gradients) = step(0), step(1 << 40)
+    some, mixed = step(most)
+    assert least < some < most
+    assert some - least < most / 2
+    assert cold_start.error(gradients, expected) < 1e-5
+    assert cold_start.error(mixed, expected) < 1e-5
