@@ -56,6 +56,10 @@ KINDS = {
         [("18", r"18 \text{ dollars}"), (r"25\%", "25"), ("7", "x = 7"), ("31_4", "31"), ("31_4", "31_{4}")],
         [("31_4", "31_5"), (r"9\text{ m}^2", r"9\text{ m}^3"), (r"2\text{ a.m.}", r"2 \text{ PM}")],
     ),
+    "spacing": (
+        [(r"\begin{pmatrix} 1/2 \\ 3 \end{pmatrix}", r"\begin{pmatrix}0.5\\3\end{pmatrix}"), ("7", r"\log_2 128")],
+        [(r"\begin{pmatrix} 1 \\ 3 \end{pmatrix}", r"\begin{pmatrix} 3 \\ 1 \end{pmatrix}")],
+    ),
     "subscripts": ([("2E_1", "E_1 + E_1")], [("I_1", "I_2"), (r"\frac12 E_1 + \frac12 E_2", r"E_1 + \frac12 E_2")]),
     "whole solutions": (
         [("So 3 + 4 = <<3+4=7>>7.\n#### 7", "7"), (r"Hence it is $\boxed{\frac{1}{4}}$.", "0.25")],

@@ -19,11 +19,11 @@ def _repeating(match: re.Match[str]) -> str:
 
 _REWRITES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\\?\$|\\(?:left|right)(?![A-Za-z])": "",
-    r"\\[,;:! ]|~|\s+": " ",
+    r"(?:(?<!\\)\\[,;:! ]|[~\s])+": " ",
     r"\\[dt]frac": r"\\frac",
     r"\\[lc]?dots[bc]?|\.\.\.": r"\\dots",
-    r"(?<=\d)(?:\{,\} ?| )(?=\d{3}(?![\d/]))": "",  # between thousands
-    r"(?<![\d.])(\d+) (\d+)/(\d+)": r"\1\\frac{\2}{\3}",  # a mixed number
+    r"(?<=\d)(?<![_^]\d)(?:\{,\} ?| )(?=\d{3}(?![\d/]))": "",  # between thousands
+    r"(?<![\d._^])(\d+) (\d+)/(\d+)": r"\1\\frac{\2}{\3}",  # a mixed number
     r"(?<![\w.])(\d+(?:\.\d*)?|\.\d+)[eE]\+?(-?)0*(\d+)(?![\w.])": r"\1 \\times 10^{\2\3}",
     r"(?<=\d) x (?=10\^)": r" \\times ",
     r"(?<!\d)(\d{0,50})\.(\d{0,50})\\(?:overline|bar)\{(\d{1,50})\}": _repeating,
