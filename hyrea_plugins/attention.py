@@ -88,7 +88,9 @@ def varlen_agrees(device: torch.device, dtype: torch.dtype, heads: int, key_head
 
     def results(attend: Attend) -> list[torch.Tensor]:
         generator = torch.Generator().manual_seed(0)
-        query, key, value = (torch.randn(s, generator=generator).to(device, dtype).requires_grad_() for s in shapes)
+        query, key, value = (
+            torch.randn(s, generator=generator, device="cpu").to(device, dtype).requires_grad_() for s in shapes
+        )
         output = attend(query, key, value, 0.0)
         return [output, *torch.autograd.grad(output, (query, key, value), query.detach())]
 

@@ -38,8 +38,8 @@ def make_plan(is_latent: torch.Tensor, real: torch.Tensor, device: torch.device)
     round_of, by_round = is_latent.cumsum(1).flatten()[flat].sort(stable=True)
     order = flat[by_round]
     row, position = order // real.shape[1], position.flatten()[order]
-    place = torch.zeros(real.shape, dtype=torch.long)  # [row, position] to its index in `order`
-    place[row, position] = torch.arange(len(order))
+    place = row.new_zeros(real.shape)  # [row, position] to its index in `order`
+    place[row, position] = torch.arange(len(order), device="cpu")
 
     rounds, before = [], slice(0, 0)
     for size in round_of.bincount().tolist():
@@ -47,7 +47,7 @@ def make_plan(is_latent: torch.Tensor, real: torch.Tensor, device: torch.device)
         rows, lengths = row[tokens].unique_consecutive(return_counts=True)
         firsts = lengths.cumsum(0) - lengths
         earlier = position[tokens][firsts]
-        seen = place[rows][torch.arange(real.shape[1]) < (earlier + lengths)[:, None]]
+        seen = place[rows][torch.arange(real.shape[1], device="cpu") < (earlier + lengths)[:, None]]
         sources = place[rows, earlier - 1] - before.start
         indices = (index.to(device, non_blocking=True) for index in (seen, firsts, sources))
         rounds.append(Round(tokens, lengths.tolist(), (earlier + lengths).tolist(), *indices))

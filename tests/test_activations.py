@@ -27,7 +27,8 @@ def test_more_free_memory_keeps_more_activations_and_the_same_gradient(monkeypat
 
     (least, expected), (most, gradients) = step(0), step(1 << 40)
     some, mixed = step(most)
-    assert least < some < most
+    assert least <= some <= most
+    assert passes == 2 or least < some < most  # with two, the stock pass can set the peak
     assert some - least < most / 2
     assert cold_start.error(gradients, expected) < 1e-5
     assert cold_start.error(mixed, expected) < 1e-5

@@ -123,6 +123,16 @@ def test_padding_may_be_on_either_side_and_hold_anything():
     assert not hidden[mask == 0].any()
 
 
+def test_torchs_default_device_does_not_matter():
+    model, spec = build()
+    ids = torch.tensor([make_examples(spec)[0].input_ids])
+    with torch.device("meta"):
+        plan = forward.plan_batch(model, ids, None)
+    assert all(
+        map(torch.equal, *([each.seen for each in x.rounds] for x in (plan, forward.plan_batch(model, ids, None))))
+    )
+
+
 def test_a_graph_can_be_differentiated_twice_over():
     model, spec = build()
     result = value(model, collate(make_examples(spec)))

@@ -19,12 +19,13 @@ from hyrea_plugins.vllm_plugin.feedback import Feedback
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GPU = torch.device("cuda")
+CALM = {"latents_per_span": 2, "initializer_range": 0.05}  # larger random weights blow bfloat16's rounding up
 
 
 @pytest.mark.parametrize("passes", [1, 2])
 @pytest.mark.parametrize("recomputed", [0, 1, 2])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])
-@pytest.mark.parametrize("options", [{"latents_per_span": 2}, {"model_type": "qwen3", "num_attention_heads": 4}])
+@pytest.mark.parametrize("options", [CALM, {"model_type": "qwen3", "num_attention_heads": 4}])
 def test_gradients_equal_the_reference(options, precision, recomputed, passes, monkeypatch):
     model, spec = cold_start.build(**options)
     examples = cold_start.make_examples(spec)

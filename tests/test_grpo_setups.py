@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM
 from hyrea_plugins.spec import find_spec
 
 pytestmark = [grpo.needs_trainer, pytest.mark.slow]
+VERL = "_verl" * grpo.IS_VERL
 PADDED = {"padding_free": False, "dynamic_batching": False, "micro_batch": 4}
 
 
@@ -31,14 +32,18 @@ def test_two_ranks(checkpoint, tmp_path, settings):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_lora(tmp_path, ranks):
+def test_lora_with_the_plus_recipe(tmp_path, ranks):
     model, tokenizer = tiny.hyrea_model(latents_per_span=2)
     model.load_state_dict({name: each.bfloat16() for name, each in model.state_dict().items()})  # as EasyR1 rounds them
     start = tiny.save(tmp_path / "start", model, tokenizer)
     settings = {"lora_rank": 8, "kl_loss": True, "lr": 5e-3, "tensor_parallel": ranks, "save_every": 3}
-    grpo.train(tmp_path, start, ranks=ranks, steps=3, **settings)
+    grpo.train(tmp_path, start, ranks=ranks, steps=3, recipe=tiny.RECIPES / f"hyrea_grpo{VERL}_plus.yaml", **settings)
     steps = trainers.read_steps(tmp_path)
     grpo.check_parity(steps)
+    weights = {"accuracy": 0.8, "format": 0.1, "latent": 0.1, "brevity": 0.5}
+    assert steps[1]["reward/overall"] == pytest.approx(
+        sum(x * steps[1][f"reward/{name}"] for name, x in weights.items())
+    )
     assert abs(steps[1]["actor/kl_loss"]) < 1e-6 < abs(steps[3]["actor/kl_loss"])
 
     folder = grpo.merge(tmp_path, 3)
@@ -56,7 +61,7 @@ def test_the_sft_baseline_with_a_users_grader(tmp_path):
     start = tiny.save(tmp_path / "start", model, tokenizer)
     (tmp_path / "own.py").write_text("def check(response, gold):\n    return len(response) % 2 == int(gold) % 2\n")
     grader = f"{'+' * grpo.IS_VERL}hyrea.grader=own.py:check"
-    grpo.train(tmp_path, start, "hyrea.latent_weight=0", grader, steps=2)
+    grpo.train(tmp_path, start, grader, recipe=tiny.RECIPES / f"baseline_grpo{VERL}.yaml", steps=2)
     for step in trainers.read_steps(tmp_path).values():
         assert step["reward/spans"] == 0
         assert step["hyrea/log_prob_gap_max"] < 1e-4

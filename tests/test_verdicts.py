@@ -60,6 +60,14 @@ KINDS = {
         [(r"\begin{pmatrix} 1/2 \\ 3 \end{pmatrix}", r"\begin{pmatrix}0.5\\3\end{pmatrix}"), ("7", r"\log_2 128")],
         [(r"\begin{pmatrix} 1 \\ 3 \end{pmatrix}", r"\begin{pmatrix} 3 \\ 1 \end{pmatrix}")],
     ),
+    "golds as people write them": (
+        [(r"0.25 = 25\%", r"\frac14"), (r"\frac{1}{2} + \frac{3}{2} i.", "0.5 + 1.5i")],
+        [(r"0.25 = 25\%", r"0.25 = 26\%"), (r"\frac{1}{2} + \frac{3}{2} i.", r"\frac{3}{2}")],
+    ),
+    "complex numbers": (
+        [("1+2i", "2 i + 1"), ("1+2i", "z = 1 + 2 i"), ("i, -i", r"\pm i"), ("-1", "i^2"), ("2i, 1 + i", "1+i, 2 i")],
+        [("1+2i", "1 - 2 i"), ("2i", "2"), ("(1, i)", "(i, 1)")],
+    ),
     "subscripts": ([("2E_1", "E_1 + E_1")], [("I_1", "I_2"), (r"\frac12 E_1 + \frac12 E_2", r"E_1 + \frac12 E_2")]),
     "whole solutions": (
         [("So 3 + 4 = <<3+4=7>>7.\n#### 7", "7"), (r"Hence it is $\boxed{\frac{1}{4}}$.", "0.25")],

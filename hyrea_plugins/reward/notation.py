@@ -22,6 +22,7 @@ _REWRITES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"(?:(?<!\\)\\[,;:! ]|[~\s])+": " ",
     r"\\[dt]frac": r"\\frac",
     r"\\[lc]?dots[bc]?|\.\.\.": r"\\dots",
+    r"\. ?$": "",  # a sentence's end, at which the parser would give up and take the last number
     r"(?<=\d)(?<![_^]\d)(?:\{,\} ?| )(?=\d{3}(?![\d/]))": "",  # between thousands
     r"(?<![\d._^])(\d+) (\d+)/(\d+)": r"\1\\frac{\2}{\3}",  # a mixed number
     r"(?<![\w.])(\d+(?:\.\d*)?|\.\d+)[eE]\+?(-?)0*(\d+)(?![\w.])": r"\1 \\times 10^{\2\3}",

@@ -4,6 +4,7 @@ This can take any amount of time and memory, so it runs only in the subprocesses
 """
 
 import logging
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -22,6 +23,8 @@ def same_answer(gold: str, answer: str) -> bool:
     if r"\dots" in gold or r"\dots" in answer:  # math-verify would read one term of the list, and compare that
         first, second = (text.removeprefix(r"\{").removesuffix(r"\}").split(",") for text in (gold, answer))
         return len(first) == len(second) > 1 and all(map(same_answer, first, second))
+    if "=" in gold and re.fullmatch(r"(?:[-\d. ={}/]|\\%|\\frac)+", gold):  # one number, written in several ways
+        return all(any(same_answer(side, own) for side in gold.split("=")) for own in answer.split("="))
     try:
         golds, answers = _parse(gold), _parse(answer)
         if golds and answers and _is_number(golds[0]) and _is_number(answers[0]):
@@ -36,7 +39,16 @@ def same_answer(gold: str, answer: str) -> bool:
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> list[Any]:
     """Boxed, since math-verify takes only the first number from bare LaTeX."""
-    return parse(rf"\boxed{{{text}}}", [LatexExtractionConfig(boxed_match_priority=0)], parsing_timeout=None)
+    found = parse(rf"\boxed{{{text}}}", [LatexExtractionConfig(boxed_match_priority=0)], parsing_timeout=None)
+    return list(map(_with_imaginary_unit, found))
+
+
+def _with_imaginary_unit(value: Any) -> Any:
+    """The parser takes i for a variable, and for another one depending on the spaces around it."""
+    symbols = getattr(value, "free_symbols", ())
+    if all(each.name != "i" for each in symbols):
+        return value
+    return value.xreplace({each: sympy.I if each.name == "i" else sympy.Symbol(each.name) for each in symbols})
 
 
 def _is_number(value: Any) -> bool:
