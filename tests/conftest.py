@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from unittest import mock
 
@@ -19,6 +20,14 @@ import hypothesis  # noqa: E402
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_stale_groups():
+    """LLaMA-Factory ends torch's process group, and with it those that an earlier vLLM engine left behind."""
+    state = sys.modules.get("vllm.distributed.parallel_state")
+    if state and not torch.distributed.is_initialized():
+        vars(state).update({name: None for name, x in vars(state).items() if isinstance(x, state.GroupCoordinator)})
 
 
 @pytest.fixture(scope="session")
