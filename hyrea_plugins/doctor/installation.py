@@ -22,7 +22,7 @@ Check = Callable[[], str]
 
 def checks() -> dict[str, Check]:
     found: dict[str, Check] = {"start-up hook": _start_up_hook, "device": _device, "grader": _grader}
-    frameworks = {
+    frameworks: dict[str, tuple[Check, str]] = {
         "transformers": (partial(_patched, "transformers"), "anything"),
         "peft": (partial(_patched, "peft"), "LoRA"),
         "llamafactory": (partial(_patched, "llamafactory"), "the cold start; the extra `sft` installs it"),
