@@ -110,3 +110,6 @@ def test_reward_curves_from_either_trainers_log(checkpoint, tmp_path, capsys):
     assert Page(tmp_path / "out" / "report.html").tags.count("polyline") == 3
     assert hyrea("report", tmp_path / "out", "--rewards", tmp_path / "own.jsonl") == 1
     assert "no step of a HyRea GRPO run" in capsys.readouterr().err
+    (tmp_path / "a").write_text(json.dumps({**easyr1, "reward": {**rewards, "format": None}}))
+    assert hyrea("report", tmp_path / "out", "--rewards", tmp_path / "a") == 1
+    assert "reward/format at step 1 is None" in capsys.readouterr().err

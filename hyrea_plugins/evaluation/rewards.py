@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from ..errors import HyReaError
@@ -31,4 +32,8 @@ def reward_curves(logs: Sequence[Path]) -> dict[str, list[tuple[float, float]]]:
     if logs and not steps:
         raise HyReaError(f"{', '.join(map(str, logs))} has no step of a HyRea GRPO run.")
     names = ("accuracy", "format", "latent") if steps else ()
+    for step, name in product(steps, names):
+        value = steps[step].get(f"reward/{name}")
+        if not isinstance(value, int | float) or not 0 <= value <= 1:
+            raise HyReaError(f"The log's reward/{name} at step {step} is {value!r}, not a number from 0 to 1.")
     return {name: [(step, figures[f"reward/{name}"]) for step, figures in steps.items()] for name in names}
