@@ -68,8 +68,11 @@ class ScoredRows:
             if self.options.selection == "first":
                 order = leading_steps(steps, (first, last), self.options)
             else:
-                ranks = entropies or np.random.default_rng([self.seed, number]).random(len(steps)).tolist()
-                order = replacement_order(steps, ranks, last - first, self.options)
+                is_random = self.options.selection == "random"
+                ranks = (
+                    np.random.default_rng([self.seed, number]).random(len(steps)).tolist() if is_random else entropies
+                )
+                order = replacement_order(steps, ranks, last - first, self.options) if ranks else []
             rows.append(Row(columns["input_ids"][at], columns["labels"][at], steps, (first, last), entropies, order))
         return rows
 
@@ -97,10 +100,8 @@ class CurriculumDataset(torch.utils.data.Dataset[Item]):
         if stage < 0:
             return Example(row.input_ids[:1], [], [], []), 0, 0
         options = self._rows.options
-        spans, spec = (
-            spans_at(stage, row.order, options),
-            replace(self._spec, latents_per_span=options.span_length(stage)),
-        )
+        spans = spans_at(stage, row.order, options)
+        spec = replace(self._spec, latents_per_span=options.span_length(stage))
         example = make_example(row.input_ids, row.labels, spans, spec, options)
         return example, sum(end - start for start, end in spans), row.solution[1] - row.solution[0]
 

@@ -16,9 +16,9 @@ TOP_TOKENS = 50  # that a traced request keeps at each position
 
 @dataclass(frozen=True)
 class SoftThinking:
-    top_n: int = 10
-    entropy: float = 0.01
-    steps: int = 256
+    top_n: int
+    entropy: float
+    steps: int
 
 
 @dataclass(frozen=True)
