@@ -20,6 +20,7 @@ from hyrea_plugins.hook import on_cpu
 
 from .checks import Recipe
 from .forecast import solution_table, stage_table
+from .preparation import Training
 from .stage import cold_start
 
 FORECAST_ROWS = 20_000
@@ -27,7 +28,7 @@ FORECAST_ROWS = 20_000
 
 def run_score(path: Path, overrides: Sequence[str], examples: int) -> None:
     """Starts one process for each GPU, unless a launcher such as torchrun has done that."""
-    recipe = _read(path, overrides)
+    recipe = read_recipe(path, overrides)
     with cold_start(recipe) as job:
         if not job.options.max_replaced_steps:
             raise HyReaError("With hyrea.max_replaced_steps at 0 no step is replaced, so there is nothing to score.")
@@ -48,7 +49,7 @@ def _devices() -> int:
     return ranks()
 
 
-def _read(path: Path, overrides: Sequence[str]) -> Any:
+def read_recipe(path: Path, overrides: Sequence[str]) -> Any:
     """As `llamafactory-cli train` does."""
     try:
         return OmegaConf.to_container(OmegaConf.merge(OmegaConf.load(path), OmegaConf.from_cli(list(overrides))))
@@ -61,9 +62,10 @@ def _rank(rank: int, recipe: Recipe, examples: int) -> None:
     _score(recipe, examples)
 
 
-def _score(recipe: Recipe, examples: int) -> None:
+def prepare_training(recipe: Recipe) -> tuple[Training, Any]:
+    """The recipe's scored rows and schedule, and its tokenizer. Nothing is written to its `output_dir`."""
     unsharded = {name: value for name, value in recipe.items() if name not in ("deepspeed", "fsdp", "fsdp_config")}
-    fresh = {"do_train": True, "overwrite_output_dir": True, "resume_from_checkpoint": None}  # nothing is written there
+    fresh = {"do_train": True, "overwrite_output_dir": True, "resume_from_checkpoint": None}
     with cold_start({**unsharded, **fresh}) as job:
         try:
             model_args, data_args, args, _, _ = tuner.get_train_args(job.recipe)
@@ -71,14 +73,17 @@ def _score(recipe: Recipe, examples: int) -> None:
             raise HyReaError(f"LLaMA-Factory refuses the recipe: {error}") from error
         parts = load_tokenizer(model_args)
         template = get_template_and_fix_tokenizer(parts["tokenizer"], data_args)
-        training = workflow.get_dataset(template, model_args, data_args, args, stage="sft", **parts)[
-            "prepared"
-        ].training
-    if args.process_index == 0:
+        datasets = workflow.get_dataset(template, model_args, data_args, args, stage="sft", **parts)
+    return datasets["prepared"].training, parts["tokenizer"]
+
+
+def _score(recipe: Recipe, examples: int) -> None:
+    training, tokenizer = prepare_training(recipe)
+    if int(os.environ.get("RANK", 0)) == 0:
         for row in training.rows.sample(examples) if examples else ():
-            print(f"\n{solution_table(row, parts['tokenizer'].decode)}")
+            print(f"\n{solution_table(row, tokenizer.decode)}")
         rows = training.rows.sample(FORECAST_ROWS)
         print(f"\nMeans over {len(rows):,} of the {len(training.rows):,} solutions:\n")
-        print(stage_table(rows, training.schedule, job.options))
+        print(stage_table(rows, training.schedule, training.rows.options))
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()

@@ -9,6 +9,9 @@ SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2600, 8
 LOG_EVERY = 10
 MAX_TOKENS = 96
 GRPO_LOG = "hyrea/hyrea_grpo_verl.jsonl"  # where verl's file logger writes
+TRAIN = (sys.executable, "-m", "llamafactory.cli", "train")
+EVALUATE = (sys.executable, "-m", "hyrea_plugins", "eval")
+BENCHMARK = ("--benchmark", "Held out=test.jsonl", "--max-tokens", str(MAX_TOKENS))
 
 
 def _overrides(settings: Mapping[str, object]) -> list[str]:
@@ -16,6 +19,7 @@ def _overrides(settings: Mapping[str, object]) -> list[str]:
 
 
 def _llamafactory(model: str, output: str, updates: int, seed: int, options: dict[str, object]) -> list[str]:
+    """The arguments of `TRAIN`."""
     settings = {
         "model_name_or_path": model,
         "output_dir": output,
@@ -36,14 +40,14 @@ def _llamafactory(model: str, output: str, updates: int, seed: int, options: dic
         "save_steps": updates + 1,
         **{f"hyrea.{name}": value for name, value in options.items()},
     }
-    return [sys.executable, "-m", "llamafactory.cli", "train", str(RECIPES / "hyrea_sft.yaml"), *_overrides(settings)]
+    return [str(RECIPES / "hyrea_sft.yaml"), *_overrides(settings)]
 
 
 def sft(seed: int) -> list[str]:
     return _llamafactory("random", "sft", SFT_UPDATES, seed, {"max_replaced_steps": 0})
 
 
-def cold_start(seed: int, output: str = "cold_start") -> list[str]:
+def cold_start(seed: int) -> list[str]:
     """Four of the five steps go latent. Each has a span of its own, since each result is needed for the next."""
     options: dict[str, object] = {
         "latents_per_span": 2,  # with one, a model this small learns the task on some seeds only
@@ -54,7 +58,7 @@ def cold_start(seed: int, output: str = "cold_start") -> list[str]:
         "switch_weight": 1,
         "readout_weight": 4,
     }
-    return _llamafactory("sft", output, COLD_START_UPDATES, seed, options)
+    return _llamafactory("sft", "cold_start", COLD_START_UPDATES, seed, options)
 
 
 def grpo(seed: int) -> list[str]:
@@ -85,5 +89,4 @@ GRPO_MODEL = f"grpo/global_step_{GRPO_STEPS}/actor/huggingface"
 
 
 def evaluate(models: dict[str, str]) -> list[str]:
-    options = ["--benchmark", "Held out=test.jsonl", "--max-tokens", str(MAX_TOKENS), "--output", "eval"]
-    return [sys.executable, "-m", "hyrea_plugins", "eval", *_overrides(models), *options, "--rewards", GRPO_LOG]
+    return [*EVALUATE, *_overrides(models), *BENCHMARK, "--output", "eval", "--rewards", GRPO_LOG]

@@ -59,9 +59,9 @@ def prepare(folder: Path, seed: int) -> None:
     make_model(tokenizer, seed).save_pretrained(folder / "random")
 
 
-def run_training(title: str, name: str, command: Sequence[str], folder: Path, updates: int) -> None:
+def run_training(title: str, name: str, arguments: Sequence[str], folder: Path, updates: int) -> None:
     """A LLaMA-Factory stage, whose progress shows in its lines of loss."""
-    run_stage(title, name, command, folder, "'loss'", updates // commands.LOG_EVERY)
+    run_stage(title, name, [*commands.TRAIN, *arguments], folder, "'loss'", updates // commands.LOG_EVERY)
 
 
 def run_evaluation(title: str, models: dict[str, str], folder: Path) -> None:
