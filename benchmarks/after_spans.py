@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from hyrea_plugins.curriculum import ColdStartOptions, Range, spans_at
+from hyrea_plugins.devices import default_device
 from hyrea_plugins.examples import pad_rows
 from hyrea_plugins.forward import latent_hidden_states
 from hyrea_plugins.spec import require_spec
@@ -36,7 +37,7 @@ def losses_after_spans(checkpoint: Path, rows: Sequence[Row], reading: str) -> t
     Markers are left out of the softmax, so a model pays nothing for being ready to switch.
     """
     model = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    model.to(default_device())
     spec, sums, counts = require_spec(model.config), [], []
     filler = {"words": None, "latents": spec.span, "placeholders": spec.span, "nothing": ()}[reading]
     for first in range(0, len(rows), BATCH):

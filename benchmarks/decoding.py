@@ -14,6 +14,7 @@ import torch
 from common import SPEC, VOCABULARY, Meter, best_seconds, find_start_bias, make_model, set_start_bias
 from decoding_baselines import cached_loop, resubmit
 
+from hyrea_plugins.devices import default_device
 from hyrea_plugins.vllm_plugin import recorder
 
 PROMPT = 64
@@ -94,7 +95,7 @@ def main() -> None:
     parser.add_argument("sizes", nargs="*", default=["1x64", "1x192", "64x64", "64x192"], metavar="BATCHxLENGTH")
     options = parser.parse_args()
     os.environ.update(VLLM_ENABLE_V1_MULTIPROCESSING="0", VLLM_LOGGING_LEVEL="ERROR")
-    stock = make_model(device="cuda" if torch.cuda.is_available() else "cpu").eval()
+    stock = make_model(device=default_device()).eval()
     hybrid = copy.deepcopy(stock)
     hybrid.config.hyrea = SPEC.to_key()
     engines = [start_engine(stock), start_engine(hybrid), start_engine(stock, enable_prompt_embeds=True)]

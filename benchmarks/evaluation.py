@@ -12,10 +12,11 @@ from typing import Any
 from common import best_seconds
 
 from hyrea_plugins.evaluation.benchmarks import load_benchmark
-from hyrea_plugins.evaluation.engine import Resources, Settings, choose_dtype, start_engine
+from hyrea_plugins.evaluation.engine import choose_dtype, start_engine
 from hyrea_plugins.evaluation.names import ENGINES
 from hyrea_plugins.evaluation.report import write_report
 from hyrea_plugins.evaluation.runs import Evaluation, evaluate
+from hyrea_plugins.evaluation.settings import Resources, Settings
 from hyrea_plugins.evaluation.subject import Subject
 
 

@@ -16,6 +16,7 @@ from transformers import AutoModelForCausalLM
 
 from easyr1_ext.audit import log_prob_gaps
 from easyr1_ext.easyr1.rollout import RecordingEngine
+from hyrea_plugins.devices import default_device
 from hyrea_plugins.replay import replay
 from hyrea_plugins.spec import require_spec
 
@@ -42,7 +43,7 @@ def main() -> None:
     responses, (latents, sampled) = [list(each.outputs[0].token_ids) for each in results], llm.pop_extras()
 
     model = AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype)
-    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    model.to(default_device())
     ids = pad_sequence(list(map(torch.tensor, responses)), batch_first=True, padding_value=-1)
     for name, is_replayed in (("With replay", True), ("Without", False)):
         scored = []

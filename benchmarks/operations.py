@@ -22,9 +22,8 @@ ROWS, LENGTH = 8, 1024
 
 def flash_attention(module: Any, *tensors: Any, **kwargs: Any) -> tuple[torch.Tensor, None]:
     query, key, value = (each.transpose(1, 2) for each in tensors[:3])
-    return torch.ops.aten._flash_attention_forward(query, key, value, None, None, LENGTH, LENGTH, 0, True, False)[
-        0
-    ], None
+    output, *_ = torch.ops.aten._flash_attention_forward(query, key, value, None, None, LENGTH, LENGTH, 0, True, False)
+    return output, None
 
 
 def fused_norm(hidden: torch.Tensor, shape: Any, weight: torch.Tensor, epsilon: float) -> torch.Tensor:

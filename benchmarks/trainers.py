@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hyrea_plugins.evaluation import rewards
+from hyrea_plugins.project import RECIPES
 
-RECIPES = Path(__file__).resolve().parents[1] / "examples"
 FOLDER, LOG = "saved", "saved/experiment_log.jsonl"
 ENVIRONMENT = {"VERL_FILE_LOGGER_PATH": LOG}
 # For benchmarks. A CPU has no kernel for packed rows, so padding is faster.

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from common import QWEN_7B, SMALL, SPANS, SPEC, Meter, best_seconds, make_batch, make_model
 
+from hyrea_plugins.devices import default_device
 from hyrea_plugins.loss import cold_start_loss
 from hyrea_plugins.two_pass import TwoPass
 
@@ -57,7 +58,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("sizes", nargs="*", default=["1x256", "1x2048", "8x256", "8x1024"], metavar="ROWSxLENGTH")
     options = parser.parse_args()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = default_device()
     model = make_model(QWEN_7B if device == "cuda" else SMALL, device).train()
     model.config.hyrea = SPEC.to_key()
     if options.checkpointing:

@@ -5,53 +5,18 @@ import io
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from .arguments import number
 from .errors import HyReaError
-from .evaluation import arguments as evaluation
+from .evaluation.arguments import add_eval, add_inspect, add_report
 from .hook import install
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="hyrea", description="Hybrid latent and explicit reasoning.")
-    commands = parser.add_subparsers(dest="command", required=True)
-
-    summary = "train and evaluate a tiny model through every stage, on the CPU and with no downloads"
-    demo = commands.add_parser("demo", help=summary, description=summary)
-    demo.add_argument("--output", type=Path, help="a new folder for the results (default: outputs/demo-DATE-TIME)")
-    demo.add_argument("--seed", type=number(int, 0), default=0, help="for the problems and the training (default: 0)")
-    demo.set_defaults(run=_demo)
-
-    summary = "write the recipes to a folder, from which the training commands then work"
-    init = commands.add_parser("init", help=summary, description=summary)
-    init.add_argument("folder", type=Path)
-    init.set_defaults(run=_init)
-
-    summary = "check the frameworks, their versions and their hooks; exit with 1 if a HyRea job could not run"
-    doctor = commands.add_parser("doctor", help=summary, description=summary)
-    doctor.add_argument("checkpoint", nargs="?", help="also check that each engine decodes it as the reference does")
-    doctor.set_defaults(run=_doctor)
-
-    summary = "score a cold start's steps ahead of training, and print the saving to expect at each stage"
-    score = commands.add_parser("score", help=summary, description=summary)
-    score.add_argument("recipe", type=Path, help="a LLaMA-Factory recipe with `stage: hyrea`")
-    score.add_argument("overrides", nargs="*", default=[], metavar="NAME=VALUE", help="as for `llamafactory-cli train`")
-    score.add_argument("--examples", type=number(int, 0), default=3, help="solutions to show step by step (default: 3)")
-    score.set_defaults(run=_score)
-
-    for name, summary, add_arguments in (
-        ("eval", "answer benchmarks, then print the paper's table and write an HTML report", evaluation.add_eval),
-        ("report", "print the table and write the report for all finished runs in a folder", evaluation.add_report),
-        ("inspect", "answer one question, and show what the LM head reads from each latent", evaluation.add_inspect),
-    ):
-        command = commands.add_parser(name, help=summary, description=summary)
-        add_arguments(command)
-        command.set_defaults(run=_evaluation)
-
-    options = parser.parse_args(arguments)
+    options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     for each in (signal.SIGHUP, signal.SIGTERM):  # so that these clean up as Ctrl-C does
@@ -67,6 +32,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\nhyrea: stopped.", file=sys.stderr)
         return 130
     return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Each command imports its code as it runs, so that `--help` answers at once."""
+    parser = argparse.ArgumentParser(prog="hyrea", description="Hybrid latent and explicit reasoning.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, run: Callable[[argparse.Namespace], None], summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.set_defaults(run=run)
+        return command
+
+    demo = add("demo", _demo, "train and evaluate a tiny model through every stage, on the CPU and with no downloads")
+    demo.add_argument("--output", type=Path, help="a new folder for the results (default: outputs/demo-DATE-TIME)")
+    demo.add_argument("--seed", type=number(int, 0), default=0, help="for the problems and the training (default: 0)")
+
+    init = add("init", _init, "write the recipes to a folder, from which the training commands then work")
+    init.add_argument("folder", type=Path)
+
+    doctor = add("doctor", _doctor, "check the frameworks and their hooks; exit with 1 if a HyRea job could not run")
+    doctor.add_argument("checkpoint", nargs="?", help="also check that each engine decodes it as the reference does")
+
+    score = add("score", _score, "score a cold start's steps ahead of training, and print each stage's saving")
+    score.add_argument("recipe", type=Path, help="a LLaMA-Factory recipe with `stage: hyrea`")
+    score.add_argument("overrides", nargs="*", default=[], metavar="NAME=VALUE", help="as for `llamafactory-cli train`")
+    score.add_argument("--examples", type=number(int, 0), default=3, help="solutions to show step by step (default: 3)")
+
+    add_eval(add("eval", _eval, "answer benchmarks, then print the paper's table and write an HTML report"))
+    add_report(add("report", _report, "print the table and write the report for all finished runs in a folder"))
+    add_inspect(add("inspect", _inspect, "answer one question, and show what the LM head reads from each latent"))
+    return parser
 
 
 def _demo(options: argparse.Namespace) -> None:
@@ -87,10 +83,22 @@ def _doctor(options: argparse.Namespace) -> None:
     run_doctor(options.checkpoint)
 
 
-def _evaluation(options: argparse.Namespace) -> None:
-    from .evaluation import commands
+def _eval(options: argparse.Namespace) -> None:
+    from .evaluation.commands import run_eval
 
-    getattr(commands, f"run_{options.command}")(options)
+    run_eval(options)
+
+
+def _report(options: argparse.Namespace) -> None:
+    from .evaluation.commands import run_report
+
+    run_report(options)
+
+
+def _inspect(options: argparse.Namespace) -> None:
+    from .evaluation.inspection import run_inspect
+
+    run_inspect(options)
 
 
 def _score(options: argparse.Namespace) -> None:

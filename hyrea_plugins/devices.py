@@ -1,6 +1,11 @@
-"""How much memory a device has, and in which precision it computes."""
+"""Which device there is, how much memory it has, and in which precision it computes."""
 
+import psutil
 import torch
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def compute_dtype(inputs: torch.Tensor) -> torch.dtype:
@@ -21,8 +26,6 @@ def free_bytes(device: torch.device) -> int:
 
 def _free_and_total(device: torch.device) -> tuple[int, int]:
     if device.type == "cpu":
-        import psutil  # accelerate, and so every trainer, brings it
-
         memory = psutil.virtual_memory()
         return memory.available, memory.total
     backend = torch.get_device_module(device)

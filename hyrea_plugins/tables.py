@@ -22,15 +22,13 @@ class Table:
         self.source, self.rows = source, list(_read(source, config, split))
         if not self.rows:
             raise HyReaError(f"{source} has no rows.")
-
-    def names(self) -> list[str]:
-        return _names(self.rows)
+        self.names = _names(self.rows)
 
     def find(self, key: str) -> list[Any] | None:
         """A column's values. A dot in `key` reaches into a nested column, and case counts only if it has to."""
         values = self.rows
-        for part in [key] if key in self.names() else key.split("."):
-            names = _names(values)
+        for part in [key] if key in self.names else key.split("."):
+            names = self.names if values is self.rows else _names(values)
             alike = [name for name in names if name.strip().lower() == part.lower()]
             if part not in names and len(alike) != 1:
                 return None
@@ -40,7 +38,7 @@ class Table:
 
     def column(self, key: str, remedy: str) -> list[Any]:
         if (values := self.find(key)) is None:
-            raise HyReaError(f"{self.source} has no column {key!r}; it has {self.names()}. {remedy}")
+            raise HyReaError(f"{self.source} has no column {key!r}; it has {self.names}. {remedy}")
         return values
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 
 from hyrea_plugins.curriculum import ColdStartOptions, Schedule, spans_at
+from hyrea_plugins.terminal import printable
 
 from .data import Row
 
@@ -31,7 +32,6 @@ def solution_table(row: Row, decode: Callable[[list[int]], str]) -> str:
     lines = ["Entropy  Stage  Step"]
     for step in pairwise(sorted({*row.solution, *chain(*row.steps)})):
         entropy = f"{entropies[step]:.3f}" if step in entropies else "-"
-        text = decode(row.input_ids[step[0] : step[1]]).strip()
-        shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+        shown = printable(decode(row.input_ids[step[0] : step[1]]).strip())
         lines.append(f"{entropy:>7}{stages.get(step, '-'):>7}  {shown}")
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.spec import find_spec, require_spec
 
 from .checks import Recipe, fsdp_version, shards_weights
+from .hub import hub_options
 
 _TABLES = ("embed_tokens", "lm_head")
 
@@ -53,10 +54,6 @@ def adapters_tokenizer(stock: Callable[..., Any]) -> Callable[..., Any]:
         return parts
 
     return load_tokenizer
-
-
-def hub_options(model_args: Any) -> dict[str, Any]:
-    return {"cache_dir": model_args.cache_dir, "revision": model_args.model_revision, "token": model_args.hf_hub_token}
 
 
 def _is_ours(adapter: str, model_args: Any) -> bool:

@@ -23,7 +23,7 @@ from hyrea_plugins.devices import free_bytes
 from hyrea_plugins.fingerprint import fingerprint_model
 from hyrea_plugins.scoring import Blocks, Entropies, score_blocks
 
-from .lora import hub_options
+from .hub import hub_options
 
 FITS = 0.85  # of the free memory; a larger model is streamed from the host's
 

@@ -9,17 +9,17 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 import pytest
-import tiny
 import torch
 from omegaconf import OmegaConf
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
 from hyrea_plugins import loss
+from hyrea_plugins.project import RECIPES
 
 tuner = pytest.importorskip("llamafactory.train.tuner")
 
-RECIPE = tiny.RECIPES / "hyrea_sft.yaml"
+RECIPE = RECIPES / "hyrea_sft.yaml"
 STEP = "We add two and take three.\n"
 ROWS = [{"instruction": f"Is it {n}?", "output": STEP * (n % 4) + f"So \\boxed{{{n + 3}}}."} for n in range(8)]
 

@@ -3,11 +3,11 @@
 import pytest
 import reference
 import sft
-import tiny
 from evaluating import evaluate
 from omegaconf import OmegaConf
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from hyrea_plugins.project import RECIPES
 from hyrea_plugins.spec import END, LATENT, START, find_spec
 from llamafactory_ext import data, starting_model
 
@@ -32,7 +32,7 @@ def train(settings, tmp_path, monkeypatch):
     def train(recipe, output="out", seed=0, **options):
         seen.clear()
         own = {**settings, "output_dir": str(tmp_path / output), "seed": seed, "hyrea": {"data_growth": 1, **options}}
-        folder = sft.run(own, base=tiny.RECIPES / f"{recipe}.yaml")
+        folder = sft.run(own, base=RECIPES / f"{recipe}.yaml")
         decode = AutoTokenizer.from_pretrained(folder).decode
         return folder, {stage: {decode(ids).partition("assistant\n")[2] for ids in seen[stage]} for stage in seen}
 
@@ -94,7 +94,7 @@ def test_plus_adds_the_readout_loss(train):
 def test_a_variant_keeps_the_papers_other_settings(name, paper):
     """Neither LLaMA-Factory's recipes nor EasyR1's can include one another."""
     own = ["hyrea", "output_dir", "worker.actor.model.model_path", "trainer.experiment_name"]
-    recipes = [OmegaConf.load(tiny.RECIPES / f"{each}.yaml") for each in (name, paper)]
+    recipes = [OmegaConf.load(RECIPES / f"{each}.yaml") for each in (name, paper)]
     for recipe in recipes:
         for key in [*own, "trainer.save_checkpoint_path"]:
             OmegaConf.update(recipe, key, None, merge=False)

@@ -11,6 +11,7 @@ import torch
 
 from hyrea_plugins import scoring, two_pass
 from hyrea_plugins.cpu import recipes
+from hyrea_plugins.project import RECIPES
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
 
@@ -133,6 +134,6 @@ def test_scoring_is_shared_without_a_disk_and_outlasts_the_timeout(settings, tmp
 @pytest.mark.slow
 def test_the_32b_recipe_trains_as_the_7b_one(settings, tmp_path):
     alone = sft.run(settings, output_dir=str(tmp_path / "alone"))
-    output = sft.run_ranks(sft.recipe(settings, tiny.RECIPES / "hyrea_sft_32b.yaml", per_device_train_batch_size=4))
+    output = sft.run_ranks(sft.recipe(settings, RECIPES / "hyrea_sft_32b.yaml", per_device_train_batch_size=4))
     assert "takes two passes" in output
     assert_same_run(tmp_path / "out", alone)

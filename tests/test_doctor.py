@@ -9,6 +9,7 @@ from hyrea_plugins import generation, hook, versions
 from hyrea_plugins.doctor import agreement
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.patches import Patch
+from hyrea_plugins.project import RECIPES
 
 
 def test_a_sound_machine_and_checkpoint_pass(checkpoint, tmp_path):
@@ -39,7 +40,7 @@ def test_an_engine_with_no_feedback_fails(checkpoint, monkeypatch):
 def test_init_writes_the_recipes_and_keeps_edits(tmp_path, capsys):
     assert hyrea("init", tmp_path / "new") == hyrea("init", tmp_path / "new") == 0
     written = tmp_path / "new" / "examples"
-    assert {path.name for path in written.iterdir()} == {path.name for path in tiny.RECIPES.glob("[a-z]*")}
+    assert {path.name for path in written.iterdir()} == {path.name for path in RECIPES.glob("[a-z]*")}
     (written / "hyrea_sft.yaml").write_text("mine")
     assert hyrea("init", tmp_path / "new") == 1
     assert "hyrea_sft.yaml" in capsys.readouterr().err

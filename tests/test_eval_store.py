@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from html.parser import HTMLParser
 from itertools import islice
 
@@ -113,3 +114,15 @@ def test_reward_curves_from_either_trainers_log(checkpoint, tmp_path, capsys):
     (tmp_path / "a").write_text(json.dumps({**easyr1, "reward": {**rewards, "format": None}}))
     assert hyrea("report", tmp_path / "out", "--rewards", tmp_path / "a") == 1
     assert "reward/format at step 1 is None" in capsys.readouterr().err
+
+
+def test_a_report_and_a_missing_file_do_not_wait_for_torch(checkpoint, tmp_path):
+    evaluate(tmp_path, checkpoint)
+    calls = "main(['report', 'out']), main(['eval', 'model', '-b', 'none.jsonl'])"
+    code = f"import sys; from hyrea_plugins.cli import main; print({calls}, 'torch' in sys.modules)"
+    assert "0 1 False" in tiny.run([sys.executable, "-c", code], tmp_path)
+
+
+def test_a_mistyped_model_folder_is_named(tmp_path, capsys):
+    evaluate(tmp_path, "saves/hyrae", status=1)
+    assert "There is no folder" in capsys.readouterr().err

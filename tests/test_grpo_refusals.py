@@ -8,6 +8,7 @@ import pytest
 import trainers
 
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.project import RECIPES
 
 pytestmark = grpo.needs_trainer
 _ROLLOUT = "actor_rollout_ref.rollout"
@@ -77,10 +78,10 @@ def read(checkpoint, tmp_path, monkeypatch):
     return read
 
 
-RECIPES = [path for path in sorted(trainers.RECIPES.glob("*_grpo*.yaml")) if ("verl" in path.stem) == grpo.IS_VERL]
+OWN_RECIPES = [path for path in sorted(RECIPES.glob("*_grpo*.yaml")) if ("verl" in path.stem) == grpo.IS_VERL]
 
 
-@pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.name)
+@pytest.mark.parametrize("recipe", OWN_RECIPES, ids=lambda path: path.name)
 def test_each_shipped_recipe_is_accepted(read, recipe, tmp_path):
     (tmp_path / "a.csv").touch()
     data = read(recipe, "data.train_files=a.csv").data
@@ -91,7 +92,7 @@ def test_each_shipped_recipe_is_accepted(read, recipe, tmp_path):
 @pytest.mark.parametrize(("override", "cause"), (SHARED | (UNDER_VERL if grpo.IS_VERL else UNDER_EASYR1)).items())
 def test_an_option_that_cannot_work(read, override, cause):
     with pytest.raises(HyReaError, match=cause):
-        read(RECIPES[0], override)
+        read(OWN_RECIPES[0], override)
 
 
 def test_a_model_with_no_key_is_refused_before_ray_starts(plain_checkpoint, tmp_path):

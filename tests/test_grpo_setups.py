@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
+from hyrea_plugins.project import RECIPES
 from hyrea_plugins.spec import find_spec
 
 pytestmark = [grpo.needs_trainer, pytest.mark.slow]
@@ -37,7 +38,7 @@ def test_lora_with_the_plus_recipe(tmp_path, ranks):
     model.load_state_dict({name: each.bfloat16() for name, each in model.state_dict().items()})  # as EasyR1 rounds them
     start = tiny.save(tmp_path / "start", model, tokenizer)
     settings = {"lora_rank": 8, "kl_loss": True, "lr": 5e-3, "tensor_parallel": ranks, "save_every": 3}
-    grpo.train(tmp_path, start, ranks=ranks, steps=3, recipe=tiny.RECIPES / f"hyrea_grpo{VERL}_plus.yaml", **settings)
+    grpo.train(tmp_path, start, ranks=ranks, steps=3, recipe=RECIPES / f"hyrea_grpo{VERL}_plus.yaml", **settings)
     steps = trainers.read_steps(tmp_path)
     grpo.check_parity(steps)
     weights = {"accuracy": 0.8, "format": 0.1, "latent": 0.1, "brevity": 0.5}
@@ -61,7 +62,7 @@ def test_the_sft_baseline_with_a_users_grader(tmp_path):
     start = tiny.save(tmp_path / "start", model, tokenizer)
     (tmp_path / "own.py").write_text("def check(response, gold):\n    return len(response) % 2 == int(gold) % 2\n")
     grader = f"{'+' * grpo.IS_VERL}hyrea.grader=own.py:check"
-    grpo.train(tmp_path, start, grader, recipe=tiny.RECIPES / f"baseline_grpo{VERL}.yaml", steps=2)
+    grpo.train(tmp_path, start, grader, recipe=RECIPES / f"baseline_grpo{VERL}.yaml", steps=2)
     for step in trainers.read_steps(tmp_path).values():
         assert step["reward/spans"] == 0
         assert step["hyrea/log_prob_gap_max"] < 1e-4

@@ -13,7 +13,6 @@ import hyrea_plugins as hyrea
 from hyrea_plugins.demo.model import make_tokenizer
 from hyrea_plugins.demo.processes import offline_environment, supervised
 
-RECIPES = trainers.RECIPES
 BOXES = [r"\boxed{1}", r"\boxed{2}"]
 
 

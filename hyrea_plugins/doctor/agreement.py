@@ -9,8 +9,9 @@ import torch
 
 from .. import reference
 from ..errors import HyReaError
-from ..evaluation.engine import Request, Resources, Response, Settings, choose_dtype, choose_engine, start_engine
+from ..evaluation.engine import Request, Response, choose_dtype, choose_engine, start_engine
 from ..evaluation.on_transformers import TransformersEngine
+from ..evaluation.settings import Resources, Settings
 from ..evaluation.subject import Subject
 from ..spec import require_spec
 from .installation import Check

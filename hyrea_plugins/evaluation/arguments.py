@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..arguments import number
 from .names import ENGINES, HUB, MODES, TABLE_1
+from .settings import Resources, Settings, SoftThinking
 
 _MODES = "hybrid; explicit bans spans; zeros and placeholder replace each latent; soft is Soft Thinking"
 
@@ -42,25 +43,26 @@ def _add_rewards(parser: ArgumentParser) -> None:
 
 
 def _add_decoding(parser: ArgumentParser, engine: str | None) -> None:
-    add, shown = parser.add_argument_group("decoding").add_argument, "default: %(default)s"
-    add("--max-tokens", type=number(int, 1, 1 << 20), default=2048, metavar="N", help=shown)
-    add("--temperature", type=number(float, 0, 2), default=0.0, metavar="T", help="default: 0, which is greedy")
-    add("--top-p", type=number(float, 0.001, 1), default=1.0, metavar="P", help=shown)
-    add("--seed", type=number(int, 0), default=0, help="for sampling, and for shuffling choices (default: 0)")
-    add("--system", metavar="TEXT", help="default: a HyRea checkpoint's own message, or else one that asks for a box")
-    add("--soft-top-n", type=number(int, 1, 30), default=10, metavar="N", help=f"tokens in a mix ({shown})")
-    add("--soft-entropy", type=number(float, 0), default=0.01, metavar="NATS", help=f"Cold Stop's bound ({shown})")
-    add("--soft-steps", type=number(int, 1), default=256, metavar="N", help=f"and its steps in a row ({shown})")
+    def add_number(name: str, metavar: str, default: float, limits: tuple[float, ...], about: str) -> None:
+        kind, text = number(type(default), *limits), f"{about} (default: {default:g})"
+        group.add_argument(name, type=kind, default=default, metavar=metavar, help=text)
 
-    add = parser.add_argument_group("engine").add_argument
-    add("--engine", choices=ENGINES, default=engine, help=f"default: {engine or 'vllm, if it can run'}")
-    add("--dtype", choices=("bfloat16", "float16", "float32"), help="default: bfloat16 on a GPU, or else float32")
-    add("--tensor-parallel-size", type=number(int, 1), default=1, metavar="GPUS", help=f"for vLLM ({shown})")
-    add(
-        "--gpu-memory-utilization",
-        type=number(float, 0.01, 1),
-        default=0.9,
-        metavar="SHARE",
-        help=f"likewise ({shown})",
-    )
-    add("--batch-size", type=number(int, 1), metavar="N", help="default: vLLM's own, or 16 on transformers")
+    group = parser.add_argument_group("decoding")
+    add_number("--max-tokens", "N", Settings.max_tokens, (1, 1 << 20), "in a response")
+    add_number("--temperature", "T", Settings.temperature, (0, 2), "0 is greedy")
+    add_number("--top-p", "P", Settings.top_p, (0.001, 1), "for sampling")
+    add_number("--seed", "N", Settings.seed, (0,), "for sampling, and for shuffling choices")
+    system = "default: a HyRea checkpoint's own message, or else one that asks for a box"
+    group.add_argument("--system", metavar="TEXT", help=system)
+    add_number("--soft-top-n", "N", SoftThinking.top_n, (1, 30), "tokens in a mix")
+    add_number("--soft-entropy", "NATS", SoftThinking.entropy, (0,), "Cold Stop's bound")
+    add_number("--soft-steps", "N", SoftThinking.steps, (1,), "and its steps in a row")
+
+    group = parser.add_argument_group("engine")
+    group.add_argument("--engine", choices=ENGINES, default=engine, help=f"default: {engine or 'vllm, if it can run'}")
+    dtypes = "bfloat16", "float16", "float32"
+    group.add_argument("--dtype", choices=dtypes, help="default: bfloat16 on a GPU, or else float32")
+    add_number("--tensor-parallel-size", "GPUS", Resources.tensor_parallel_size, (1,), "for vLLM")
+    add_number("--gpu-memory-utilization", "SHARE", Resources.gpu_memory_utilization, (0.01, 1), "likewise")
+    batch = "default: vLLM's own, or 16 on transformers"
+    group.add_argument("--batch-size", type=number(int, 1), metavar="N", help=batch)

@@ -88,5 +88,5 @@ def _answers(table: Table, key: str | None) -> list[Any]:
 
 def _missing(table: Table, role: str, keys: Sequence[str]) -> HyReaError:
     return HyReaError(
-        f"{table.source} has no {role} column, such as {' or '.join(keys[:2])}; it has {table.names()}. {_REMEDY}"
+        f"{table.source} has no {role} column, such as {' or '.join(keys[:2])}; it has {table.names}. {_REMEDY}"
     )

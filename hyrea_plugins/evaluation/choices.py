@@ -61,9 +61,8 @@ def ask(question: Any, options: Options, seed: str) -> tuple[Any, str]:
     if options.may_move:
         random.Random(seed).shuffle(order)
     lines = "".join(f"{letter}. {options.texts[at]}\n" for letter, at in zip(LETTERS, order, strict=False))
-    return f"{question.strip()}\n\n{lines}\nPut the right choice's letter in \\boxed{{}}.", LETTERS[
-        order.index(options.right)
-    ]
+    text = f"{question.strip()}\n\n{lines}\nPut the right choice's letter in \\boxed{{}}."
+    return text, LETTERS[order.index(options.right)]
 
 
 def is_right_choice(response: str, letter: str) -> bool:

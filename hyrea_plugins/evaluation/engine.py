@@ -1,7 +1,7 @@
 """What evaluation asks of an engine, and which engine it gets."""
 
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
@@ -9,39 +9,8 @@ import torch
 
 from ..errors import HyReaError
 from ..hook import on_cpu
+from .settings import Resources, Settings, SoftThinking
 from .subject import Subject
-
-TOP_TOKENS = 50  # that a traced request keeps at each position
-
-
-@dataclass(frozen=True)
-class SoftThinking:
-    top_n: int
-    entropy: float
-    steps: int
-
-
-@dataclass(frozen=True)
-class Settings:
-    """These decide the responses, so results of different ones are never mixed."""
-
-    engine: str
-    dtype: str
-    mode: str = "hybrid"
-    max_tokens: int = 2048
-    temperature: float = 0.0
-    top_p: float = 1.0
-    seed: int = 0
-    soft: SoftThinking | None = None
-
-
-@dataclass(frozen=True)
-class Resources:
-    """These decide the speed, and change responses by rounding at most."""
-
-    tensor_parallel_size: int = 1
-    gpu_memory_utilization: float = 0.9
-    batch_size: int | None = None
 
 
 class Request(NamedTuple):
@@ -74,6 +43,18 @@ def choose_engine(wanted: str | None, mode: str) -> str:
 
 def choose_dtype(wanted: str | None) -> str:
     return wanted or ("bfloat16" if torch.cuda.is_available() else "float32")
+
+
+def read_settings(options: Namespace, mode: str) -> Settings:
+    soft = SoftThinking(options.soft_top_n, options.soft_entropy, options.soft_steps) if mode == "soft" else None
+    engine, dtype = choose_engine(options.engine, mode), choose_dtype(options.dtype)
+    return Settings(engine, dtype, mode, options.max_tokens, options.temperature, options.top_p, options.seed, soft)
+
+
+def read_resources(options: Namespace, modes: Sequence[Settings]) -> Resources:
+    if options.tensor_parallel_size > 1 and all(each.engine != "vllm" for each in modes):
+        raise HyReaError("--tensor-parallel-size needs vLLM, but this would run on transformers. Try --engine vllm.")
+    return Resources(options.tensor_parallel_size, options.gpu_memory_utilization, options.batch_size)
 
 
 def start_engine(subject: Subject, settings: Settings, resources: Resources, length: int) -> Engine:

@@ -9,17 +9,20 @@ import torch
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from ..decoding import CONTROLS
+from ..devices import default_device
 from ..examples import pad_rows
-from .engine import TOP_TOKENS, Request, Response, Settings
+from .engine import Request, Response
+from .settings import Settings
 from .soft_thinking import SoftThinker
 from .subject import Subject
+from .traces import TOP_TOKENS
 
 
 class TransformersEngine:
     def __init__(self, subject: Subject, dtype: str, batch_size: int) -> None:
         self._subject, self._batch_size = subject, batch_size
         self.model = AutoModelForCausalLM.from_pretrained(subject.name, dtype=dtype)
-        self.model.to("cuda" if torch.cuda.is_available() else "cpu")
+        self.model.to(default_device())
         # In place of the saved sampling settings and penalties.
         self.model.generation_config = GenerationConfig(eos_token_id=subject.stop_ids, pad_token_id=subject.stop_ids[0])
 

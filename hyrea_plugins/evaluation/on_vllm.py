@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from ..decoding import CONTROLS
 from ..vllm_plugin.feedback import SET_CONTROL
-from .engine import TOP_TOKENS, Request, Resources, Response, Settings
+from .engine import Request, Response
+from .settings import Resources, Settings
 from .subject import Subject
+from .traces import TOP_TOKENS
 
 
 class VllmEngine:
@@ -55,10 +57,8 @@ class VllmEngine:
         while engine.has_unfinished_requests():
             for finished in engine.step():
                 (output,) = finished.outputs
-                top = output.logprobs and [
-                    {token: each.logprob for token, each in at.items()} for at in output.logprobs
-                ]
-                yield int(finished.request_id), Response(list(output.token_ids), top)
+                top = [{token: each.logprob for token, each in at.items()} for at in output.logprobs or ()]
+                yield int(finished.request_id), Response(list(output.token_ids), top or None)
 
     def close(self) -> None:
         self.llm.llm_engine.engine_core.shutdown()

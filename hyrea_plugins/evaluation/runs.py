@@ -17,7 +17,8 @@ from ..reward.grader import grade
 from ..reward.pool import PROCESSES
 from .benchmarks import Benchmark
 from .choices import is_right_choice
-from .engine import Engine, Request, Resources, Response, Settings, start_engine
+from .engine import Engine, Request, Response, start_engine
+from .settings import Resources, Settings
 from .store import Result, Run, folder_for, open_run
 from .subject import Subject
 from .table import summarise

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .engine import SoftThinking
+from .settings import SoftThinking
 from .subject import Subject
 
 TEMPERATURE, TOP_K, TOP_P, MIN_P = 0.6, 30, 0.95, 0.001  # of the authors' runs

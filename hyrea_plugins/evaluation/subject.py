@@ -25,7 +25,8 @@ class Subject:
         try:
             self.config, self.tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
         except (OSError, ValueError) as error:
-            raise HyReaError(f"Cannot read the model {name}: {error}") from error
+            where = "" if folder.is_dir() else f"There is no folder {folder.absolute()}, so it was taken for a hub id. "
+            raise HyReaError(f"Cannot read the model {name}. {where}{error}") from error
         if not self.tokenizer.chat_template:
             raise HyReaError(f"{name} has no chat template, so there is no telling how to ask it.")
         self.spec = find_spec(self.config)
