@@ -22,7 +22,6 @@ COLD_STARTS = (
     Variant("random_steps", "Random", ("hyrea.selection=random", NO_READOUT)),
     Variant("coconut", "Coconut", ("hyrea.selection=first", NO_READOUT)),
     Variant("plain_readout", "Control: plain token, readout", control="plain"),
-    Variant("plain", "Control: plain token", (NO_READOUT,), control="plain"),
     Variant("deleted", "Control: steps deleted", control="deleted"),
 )
 EVALUATION = (*commands.BENCHMARK, "--engine", "transformers", "--dtype", "float32", "--batch-size", "500")

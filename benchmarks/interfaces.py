@@ -72,12 +72,8 @@ def commands(demo: Path, scratch: Path) -> Iterator[Case]:
     yield "`hyrea init`", command("init", scratch), "Starting Python", python("-c", "")
     yield "`hyrea doctor`", command("doctor"), "Importing the frameworks", python("-c", IMPORT_FRAMEWORKS)
     model, question = demo / "cold_start", json.loads((demo / "test.jsonl").read_text().splitlines()[0])["problem"]
-    yield (
-        "`hyrea inspect`",
-        command("inspect", model, question),
-        "A bare script",
-        python("-c", GENERATE, model, question),
-    )
+    bare = python("-c", GENERATE, model, question)
+    yield "`hyrea inspect`", command("inspect", model, question), "A bare script", bare
     for count in (500, 200_000):
         folder = _stretch(next((demo / "eval").glob("*/summary.json")).parent, scratch / str(count), count)
         reading = python("-c", READ_RESPONSES, folder)
@@ -111,7 +107,7 @@ def main() -> None:
         for cases in (functions(tokenizer, solutions), commands(options.demo, Path(scratch))):
             for name, ours, other, stock in cases:
                 seconds = best_seconds({"ours": ours, "stock": stock}, repeats=3, warm_up=False)
-                print(f"| {name} | {seconds['ours']:.2g} | {other} | {seconds['ours'] / seconds['stock']:.2f} |")
+                print(f"| {name} | {seconds['ours']:.2g} | {other} | {seconds['ours'] / seconds['stock']:.2g} |")
 
 
 if __name__ == "__main__":
