@@ -10,6 +10,8 @@ from .errors import HyReaError
 from .reward.answers import gold_answer
 from .spec import has_marker
 
+_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+
 
 class Problem(NamedTuple):
     question: str
@@ -26,6 +28,8 @@ def usable_problems(
         question = question.replace("\xa0", " ").strip()
         if not question or not gold:
             left_out["have no question, or an empty or unreadable answer"].append(number)
+        elif _TOTAL.fullmatch(question):
+            left_out["hold a spreadsheet's total"].append(number)
         elif has_marker(question):
             left_out["contain a marker's text"].append(number)
         elif re.search("[\ud800-\udfff]", question + gold):

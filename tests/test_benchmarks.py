@@ -25,6 +25,7 @@ def write(path, rows):
         ("a.jsonl", [{"question": "Sum?", "answer": "3 + 4\n#### 7"}]),
         ("a.jsonl", [{"prompt": [{"role": "user", "content": "Sum?"}], "reward_model": {"ground_truth": "7"}}]),
         ("a=b.csv", "\ufeffID, Question ,ANSWER\r\n1,Sum?,7\r\n,,\r\n"),
+        ("a.csv", "question,answer\nSum?,7\nTotal,7\n"),
     ],
 )
 def test_the_usual_layouts(tmp_path, name, rows):

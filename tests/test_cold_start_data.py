@@ -4,12 +4,9 @@ import json
 
 import pytest
 import sft
-from llamafactory.data import get_template_and_fix_tokenizer
-from llamafactory.model import load_tokenizer
-from llamafactory.train.sft import workflow
 
 from hyrea_plugins.errors import HyReaError
-from llamafactory_ext.stage import cold_start
+from llamafactory_ext.score import prepare_training
 
 SHAREGPT = {"formatting": "sharegpt", "columns": {"messages": "conversations"}}
 OPENAI = {
@@ -21,14 +18,10 @@ OPENAI = {
 
 def read(settings, **changes):
     """For each row, its solution and the steps that may go latent."""
-    with cold_start(sft.recipe(settings, **changes)) as job:
-        model_args, data_args, args, _, _ = sft.tuner.get_train_args(job.recipe)
-        parts = load_tokenizer(model_args)
-        template = get_template_and_fix_tokenizer(parts["tokenizer"], data_args)
-        prepared = workflow.get_dataset(template, model_args, data_args, args, stage="sft", **parts)["prepared"]
+    training, tokenizer = prepare_training(sft.recipe(settings, **changes))
     return [
-        [parts["tokenizer"].decode(row.input_ids[start:end]) for start, end in (row.solution, *row.steps)]
-        for row in prepared.training.rows.sample(100)
+        [tokenizer.decode(row.input_ids[start:end]) for start, end in (row.solution, *row.steps)]
+        for row in training.rows.sample(100)
     ]
 
 
