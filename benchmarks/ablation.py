@@ -20,8 +20,7 @@ class Variant:
 
 
 def train(variant: Variant, arguments: Sequence[str], folder: Path) -> None:
-    if (folder / variant.name / "train_results.json").exists():
-        return
+    """The cold start resumes by itself, also when it has finished, and refuses a folder that had another curriculum."""
     control = [sys.executable, str(Path(__file__).resolve().with_name("controls.py")), variant.control or ""]
     command = [*(control if variant.control else TRAIN), *arguments, "deepspeed=null", *variant.overrides]
     _run([*command, f"output_dir={variant.name}"], folder, variant.name)
