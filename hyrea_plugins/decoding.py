@@ -24,9 +24,8 @@ class DecodingRule:
         self._kind = torch.full([vocabulary + _SPARE_IDS], _TEXT, device=device)  # [token]
         self._kind[spec.start_id], self._kind[spec.latent_id] = _START, _LATENT
         deeper = (torch.arange(full + 1) + 1).clamp(2, full)  # a prompt's <latent> opens a span, even with no start
-        self._next = torch.stack([torch.zeros_like(deeper), torch.ones_like(deeper), deeper]).to(
-            device
-        )  # [kind, depth]
+        by_kind = [torch.zeros_like(deeper), torch.ones_like(deeper), deeper]
+        self._next = torch.stack(by_kind).to(device)  # [kind, depth]
 
         self._columns = torch.tensor([spec.latent_id, spec.end_id], device=device)
         forced = torch.tensor([-1, *spec.span[1:]], device=device)  # [depth]

@@ -37,7 +37,8 @@ def run_demo(folder: Path, seed: int) -> None:
         "2/4 Cold start (LLaMA-Factory)", "cold_start", commands.cold_start(seed), folder, commands.COLD_START_UPDATES
     )
     run_stage("3/4 GRPO (verl, vLLM)", "grpo", commands.grpo(seed), folder, r" step:\d+ - ", commands.GRPO_STEPS)
-    run_evaluation("4/4 Evaluation (vLLM)", MODELS, folder)
+    bar_done = r"100%.*response.*\]\n"  # each model has a progress bar of its own
+    run_stage("4/4 Evaluation (vLLM)", "eval", commands.evaluate(MODELS), folder, bar_done, len(MODELS))
     print(report(folder))
 
 
@@ -62,11 +63,6 @@ def prepare(folder: Path, seed: int) -> None:
 def run_training(title: str, name: str, arguments: Sequence[str], folder: Path, updates: int) -> None:
     """A LLaMA-Factory stage, whose progress shows in its lines of loss."""
     run_stage(title, name, [*commands.TRAIN, *arguments], folder, "'loss'", updates // commands.LOG_EVERY)
-
-
-def run_evaluation(title: str, models: dict[str, str], folder: Path) -> None:
-    """Its progress bar starts a new line for each model that is done."""
-    run_stage(title, "eval", commands.evaluate(models), folder, r"100%.*response.*\]\n", len(models))
 
 
 def run_stage(title: str, name: str, command: Sequence[str], folder: Path, mark: str, marks: int) -> None:

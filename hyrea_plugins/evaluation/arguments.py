@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import Any
 
 from ..arguments import number
 from .names import ENGINES, HUB, MODES, TABLE_1
@@ -22,7 +23,8 @@ def add_eval(parser: ArgumentParser) -> None:
     add("--limit", type=number(int, 1), metavar="N", help="take only each benchmark's first N problems")
     add("--browse", type=number(int, 0), default=20, metavar="N", help="responses of each run to trace (default: 20)")
     _add_rewards(parser)
-    _add_decoding(parser, engine=None)
+    _add_decoding(parser)
+    _add_engine(parser, default=None)
 
 
 def add_report(parser: ArgumentParser) -> None:
@@ -34,7 +36,8 @@ def add_inspect(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or a hub id")
     parser.add_argument("question")
     parser.add_argument("-m", "--mode", choices=MODES, default="hybrid", metavar="MODE", help=_MODES)
-    _add_decoding(parser, engine="transformers")
+    _add_decoding(parser)
+    _add_engine(parser, default="transformers")
 
 
 def _add_rewards(parser: ArgumentParser) -> None:
@@ -42,27 +45,27 @@ def _add_rewards(parser: ArgumentParser) -> None:
     parser.add_argument("--rewards", type=Path, action="append", default=[], metavar="LOG", help=about)
 
 
-def _add_decoding(parser: ArgumentParser, engine: str | None) -> None:
-    def add_number(name: str, metavar: str, default: float, limits: tuple[float, ...], about: str) -> None:
-        kind, text = number(type(default), *limits), f"{about} (default: {default:g})"
-        group.add_argument(name, type=kind, default=default, metavar=metavar, help=text)
+def _add_decoding(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("decoding").add_argument
+    add("--max-tokens", **_number("N", Settings.max_tokens, (1, 1 << 20), "in a response"))
+    add("--temperature", **_number("T", Settings.temperature, (0, 2), "0 is greedy"))
+    add("--top-p", **_number("P", Settings.top_p, (0.001, 1), "for sampling"))
+    add("--seed", **_number("N", Settings.seed, (0,), "for sampling, and for shuffling choices"))
+    add("--system", metavar="TEXT", help="default: a HyRea checkpoint's own message, or else one that asks for a box")
+    add("--soft-top-n", **_number("N", SoftThinking.top_n, (1, 30), "tokens in a mix"))
+    add("--soft-entropy", **_number("NATS", SoftThinking.entropy, (0,), "Cold Stop's bound"))
+    add("--soft-steps", **_number("N", SoftThinking.steps, (1,), "and its steps in a row"))
 
-    group = parser.add_argument_group("decoding")
-    add_number("--max-tokens", "N", Settings.max_tokens, (1, 1 << 20), "in a response")
-    add_number("--temperature", "T", Settings.temperature, (0, 2), "0 is greedy")
-    add_number("--top-p", "P", Settings.top_p, (0.001, 1), "for sampling")
-    add_number("--seed", "N", Settings.seed, (0,), "for sampling, and for shuffling choices")
-    system = "default: a HyRea checkpoint's own message, or else one that asks for a box"
-    group.add_argument("--system", metavar="TEXT", help=system)
-    add_number("--soft-top-n", "N", SoftThinking.top_n, (1, 30), "tokens in a mix")
-    add_number("--soft-entropy", "NATS", SoftThinking.entropy, (0,), "Cold Stop's bound")
-    add_number("--soft-steps", "N", SoftThinking.steps, (1,), "and its steps in a row")
 
-    group = parser.add_argument_group("engine")
-    group.add_argument("--engine", choices=ENGINES, default=engine, help=f"default: {engine or 'vllm, if it can run'}")
-    dtypes = "bfloat16", "float16", "float32"
-    group.add_argument("--dtype", choices=dtypes, help="default: bfloat16 on a GPU, or else float32")
-    add_number("--tensor-parallel-size", "GPUS", Resources.tensor_parallel_size, (1,), "for vLLM")
-    add_number("--gpu-memory-utilization", "SHARE", Resources.gpu_memory_utilization, (0.01, 1), "likewise")
-    batch = "default: vLLM's own, or 16 on transformers"
-    group.add_argument("--batch-size", type=number(int, 1), metavar="N", help=batch)
+def _add_engine(parser: ArgumentParser, default: str | None) -> None:
+    add = parser.add_argument_group("engine").add_argument
+    add("--engine", choices=ENGINES, default=default, help=f"default: {default or 'vllm, if it can run'}")
+    add("--dtype", choices=("bfloat16", "float16", "float32"), help="default: bfloat16 on a GPU, or else float32")
+    add("--tensor-parallel-size", **_number("GPUS", Resources.tensor_parallel_size, (1,), "for vLLM"))
+    add("--gpu-memory-utilization", **_number("SHARE", Resources.gpu_memory_utilization, (0.01, 1), "likewise"))
+    add("--batch-size", type=number(int, 1), metavar="N", help="default: vLLM's own, or 16 on transformers")
+
+
+def _number(metavar: str, default: float, limits: tuple[float, ...], about: str) -> dict[str, Any]:
+    kind = number(type(default), *limits)
+    return {"type": kind, "default": default, "metavar": metavar, "help": f"{about} (default: {default:g})"}
