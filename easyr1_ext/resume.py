@@ -1,6 +1,7 @@
-"""Both trainers resume from whatever checkpoint they find. This stops them when the starting model has changed."""
+"""Makes it safe to launch a run again: both trainers would resume from any checkpoint, and empty their logs."""
 
 import json
+import time
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,12 @@ def claim_folder(folder: str, loaded: str | None, model_path: str, setting: str)
     else:
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, RECORD).write_text(json.dumps(start) + "\n")
+
+
+def keep_log(log: Path) -> None:
+    """Moves an earlier launch's log aside, under the time of its last line."""
+    if log.is_file() and (status := log.stat()).st_size:
+        log.rename(log.with_stem(log.stem + time.strftime("-%Y%m%d-%H%M%S", time.gmtime(status.st_mtime))))
 
 
 def _check(folder: Path, start: dict[str, Any], model_path: str, remedy: str) -> None:

@@ -225,7 +225,7 @@ PATCHES = [
         "verl",
         "verl.trainer.ppo.v1.trainer_base:PPOTrainer._init_dataloader",
         "easyr1_ext.upstream.trainer:init_dataloader",
-        "Holds validation rows out, and leaves out rows that cannot be graded.",
+        "Holds validation rows out, leaves out rows that cannot be graded, and keeps an earlier launch's log.",
     ),
     Patch(
         "verl",

@@ -13,6 +13,7 @@ import torch
 import trainers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from hyrea_plugins.evaluation import rewards
 from hyrea_plugins.reward.score import RewardOptions, Scorer
 from hyrea_plugins.spec import find_spec
 
@@ -46,7 +47,7 @@ def test_rollouts_and_actor_agree(run):
 def test_a_killed_run_goes_on_from_its_checkpoint(run):
     assert list(run.later_steps) == [run.saved + 1, run.saved + 2]
     assert run.later_steps[run.saved + 1]["actor/kl_loss"] > 1e-4  # the weights are no longer the reference's
-    assert grpo.IS_VERL or list((run.folder / "saved").glob("experiment_log-*.jsonl"))
+    assert rewards.read_steps(list((run.folder / "saved").glob("experiment_log-*.jsonl"))) == run.steps
 
 
 def test_a_run_with_no_replay_stops_before_it_learns(run):

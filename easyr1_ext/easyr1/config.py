@@ -1,6 +1,5 @@
 """Adds `hyrea:` to EasyR1's config, and hands it on to the parts that Ray sends to other processes."""
 
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from hyrea_plugins.errors import HyReaError
 
 from ..launch import absolute, preflight, shared_problems
 from ..options import read_job
-from ..resume import claim_folder
+from ..resume import claim_folder, keep_log
 
 
 def ppo_config(stock: Any) -> type:
@@ -29,20 +28,14 @@ def ppo_config(stock: Any) -> type:
                 raise HyReaError(f"There is no trainer.load_checkpoint_path {loaded}.")
             trainer.post_init()  # gives the checkpoint folder its default
             claim_folder(trainer.save_checkpoint_path, loaded, model, "trainer.save_checkpoint_path")
-            _keep_logs(Path(trainer.save_checkpoint_path))
+            for log in ("experiment_log.jsonl", "generations.log"):
+                keep_log(Path(trainer.save_checkpoint_path, log))
             self.data.train_files, self.data.val_files = absolute(self.data.train_files), absolute(self.data.val_files)
             # Not fields, so they are pickled with their section but stay out of vLLM's sampling parameters.
             self.data.hyrea = self.worker.rollout.hyrea = job[0]
             self.worker.reward.hyrea = (*job, self.data.max_response_length)
 
     return PPOConfig
-
-
-def _keep_logs(folder: Path) -> None:
-    """EasyR1's file logger empties its files at each start, also when it resumes."""
-    for log in (folder / "experiment_log.jsonl", folder / "generations.log"):
-        if log.is_file() and (status := log.stat()).st_size:
-            log.rename(log.with_stem(log.stem + time.strftime("-%Y%m%d-%H%M%S", time.gmtime(status.st_mtime))))
 
 
 def _problems(config: Any) -> dict[str, Any]:

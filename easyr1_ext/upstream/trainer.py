@@ -1,7 +1,9 @@
-"""What verl's trainer has no extension point for: the prepared problems, and a look at each batch."""
+"""What verl's trainer has no extension point for: the prepared problems, the earlier log, and a look at each batch."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +12,7 @@ from hyrea_plugins.errors import HyReaError
 from ..audit import audit
 from ..options import read_job
 from ..problems import Problem, prepare_files
+from ..resume import keep_log
 
 
 def init_dataloader(stock: Callable[..., None]) -> Callable[..., None]:
@@ -20,9 +23,17 @@ def init_dataloader(stock: Callable[..., None]) -> Callable[..., None]:
             data = trainer.config.data
             data.train_files, data.val_files = prepare_files(data, job[0], _verl_row)
             data.prompt_key = "prompt"
+            if "file" in trainer.config.trainer.logger:  # here, since this process is the one that opens the file
+                keep_log(_file_log(trainer.config.trainer))
         stock(trainer)
 
     return init
+
+
+def _file_log(settings: Any) -> Path:
+    root = Path(os.environ.get("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
+    default = root / settings.project_name / f"{settings.experiment_name}.jsonl"
+    return Path(os.environ.get("VERL_FILE_LOGGER_PATH", default))
 
 
 def _verl_row(problem: Problem) -> dict[str, Any]:
