@@ -71,6 +71,13 @@ def test_the_sft_baseline_with_a_users_grader(tmp_path):
     assert "None of the first 32 rollouts has a span" in grpo.train(tmp_path, start, steps=2, status=1)
 
 
+@tiny.needs_verl
+def test_a_dead_engine_ends_the_run(checkpoint, tmp_path):
+    output = grpo.train(tmp_path, checkpoint, steps=1, validate_first=False, status=1, environment={"ENGINE_DIES": "1"})
+    assert "EngineDeadError" in output
+    assert not trainers.read_steps(tmp_path)
+
+
 def test_a_stock_recipe_runs_as_before(plain_checkpoint, tmp_path):
     recipe = trainers.stock_recipe(tmp_path, grpo.PROBLEMS)
     assert "hyrea" not in OmegaConf.load(recipe)

@@ -1,12 +1,14 @@
 """On PYTHONPATH, lets a test see inside the actor, in whichever process that runs.
 
 Replay stops once the file or folder NO_REPLAY_AFTER exists. Each micro-batch that trains appends its rows, and the
-gradient at its last hidden states, to the file GRADIENTS.
+gradient at its last hidden states, to the file GRADIENTS. With ENGINE_DIES set, vLLM's engine is killed when it is
+asked for latents.
 """
 
 import contextlib
 import os
 import pickle
+import signal
 
 from hyrea_plugins import hook, patches
 
@@ -30,5 +32,14 @@ def watched(replay):
     return watching
 
 
-patches.PATCHES.append(patches.Patch("test", "hyrea_plugins.replay:replay", f"{__name__}:watched", "For tests."))
+def dying(take):
+    def kill(recorder, names):
+        os.kill(os.getppid(), signal.SIGKILL)  # a worker's parent is the engine's core
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    return kill if "ENGINE_DIES" in os.environ else take
+
+
+for target, wrapper in (("replay:replay", "watched"), ("vllm_plugin.recorder:Recorder.take", "dying")):
+    patches.PATCHES.append(patches.Patch("test", f"hyrea_plugins.{target}", f"{__name__}:{wrapper}", "For tests."))
 hook.install()
