@@ -19,6 +19,7 @@ def test_a_sound_machine_and_checkpoint_pass(checkpoint, tmp_path):
 
 
 def test_each_problem_is_named_with_its_remedy(monkeypatch, capsys):
+    pytest.importorskip("vllm")
     monkeypatch.setattr("hyrea_plugins.doctor.installation.find_spec", {"transformers", "vllm"}.__contains__)
     monkeypatch.setitem(versions.SUPPORTED, "vllm", ("0.1",))
     monkeypatch.setattr(hook, "PATCHES", [Patch("transformers", "colorsys:gone", "os:getcwd", "A test.")])
