@@ -28,27 +28,27 @@ def no_cloud(_: Any) -> Callable[[], str]:
 def init_process_group(stock: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(stock)
     def with_gloo(backend: Any = None, init_method: str | None = None, **kwargs: Any) -> None:
-        import torch.distributed as dist
-
         kwargs.pop("device_id", None)
-        if kwargs.get("store") is None:
+        # torchrun has opened a store of its own, and only that joins the ranks of several launchers.
+        if kwargs.get("store") is None and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
             for name in ("rank", "world_size"):
                 if kwargs.get(name, -1) < 0:
                     kwargs[name] = int(os.environ[name.upper()])
-            if kwargs["world_size"] == 1:
-                kwargs["store"] = dist.HashStore()
-            else:
-                port = (
-                    init_method.rpartition(":")[2]
-                    if init_method and "tcp:" in init_method
-                    else os.environ["MASTER_PORT"]
-                )
-                # The ranks share a parent, whose id keeps this run apart from a killed one that had the same port.
-                name = f"hyrea-store-{os.getppid()}-{port}"
-                kwargs["store"] = dist.FileStore(os.path.join(tempfile.gettempdir(), name), kwargs["world_size"])
-        stock("gloo", **kwargs)
+            kwargs["store"], init_method = _store(kwargs["world_size"], init_method or ""), None
+        stock("gloo", init_method, **kwargs)
 
     return with_gloo
+
+
+def _store(world_size: int, init_method: str) -> Any:
+    """One that opens no port."""
+    import torch.distributed as dist
+
+    if world_size == 1:
+        return dist.HashStore()
+    port = init_method.rpartition(":")[2] if "tcp:" in init_method else os.environ["MASTER_PORT"]
+    # The ranks share a parent, whose id keeps this run apart from a killed one that had the same port.
+    return dist.FileStore(os.path.join(tempfile.gettempdir(), f"hyrea-store-{os.getppid()}-{port}"), world_size)
 
 
 def reduce_scatter(stock: Callable[..., Any]) -> Callable[..., Any]:
