@@ -4,15 +4,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .notation import DASHES
+
 MAX_ANSWER_LENGTH = 4000  # characters
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![A-Za-z])\s*")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"-?\d+(?:\.\d+)?|\w")
 # `#### Step 2` is a Markdown heading, so GSM8K's marker counts only before a number.
-_ANSWER_LINE = re.compile(r"(?:####[ \t]*(?P<number>-?\$?[\d.][\d,./]*)|The answer is:[ \t]*(?P<any>\S.*))")
+_ANSWER_LINE = re.compile(rf"(?:####[ \t]*(?P<number>[{DASHES}-]?\$?[\d.][\d,./]*)|The answer is:[ \t]*(?P<any>\S.*))")
 _CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")
 # Bare markup, and what tables and spreadsheets write in a cell that has no value.
-_NO_ANSWER = re.compile(r"(?:\\text|\\mathrm|[\s${}.,?-])*|nan|null|#?n/a|<na>|#[a-z/0]+[!?]", re.IGNORECASE)
+_NO_ANSWER = re.compile(rf"(?i)(?:\\text|\\mathrm|[\s${{}}.,?{DASHES}-])*|nan|null|#?n/a|<na>|#[a-z/0]+[!?]")
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 _SENTENCE_END = re.compile(r"[.!?]\s+[A-Z][a-z]")
 

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from unicodedata import normalize
 
+DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"  # what word processors and PDFs make of a minus
 _CHARACTERS = {
-    **{0xFF10 + digit: str(digit) for digit in range(10)},  # full-width
-    0x2212: "-",
-    **str.maketrans({"∞": r"\infty ", "°": r"^\circ ", "²": "^2", "³": "^3", "…": r"\dots "}),
+    **{code: normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFF5F)},  # full-width
+    **dict.fromkeys(map(ord, DASHES), "-"),
+    **dict.fromkeys((0x2019, 0x2032), "'"),  # a curly apostrophe, and a prime
+    **str.maketrans({"∞": r"\infty ", "°": r"^\circ ", "·": r"\cdot ", "…": r"\dots "}),
 }
 
 
@@ -17,7 +20,13 @@ def _repeating(match: re.Match[str]) -> str:
     return rf"\frac{{{value.numerator}}}{{{value.denominator}}}"
 
 
+def _plain(match: re.Match[str]) -> str:
+    return normalize("NFKC", match[0]).translate(_CHARACTERS)
+
+
 _REWRITES: dict[str, str | Callable[[re.Match[str]], str]] = {
+    "[⁰¹²³⁴-⁹⁺⁻]+": lambda match: f"^{{{_plain(match)}}}",
+    "[¼-¾⅐-⅞]": lambda match: r"\frac{{{}}}{{{}}}".format(*_plain(match).split("\N{FRACTION SLASH}")),
     r"\\?\$|\\(?:left|right)(?![A-Za-z])": "",
     r"(?:(?<!\\)\\[,;:! ]|[~\s])+": " ",
     r"\\[dt]frac": r"\\frac",
