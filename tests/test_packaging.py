@@ -1,11 +1,11 @@
 """The other tests run on an editable install, which would hide a file that a wheel lacks."""
 
-import os
 import shutil
-import subprocess
 import sys
 import venv
 from pathlib import Path
+
+import tiny
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {name: name for name in ("hyrea_plugins", "llamafactory_ext", "easyr1_ext")}
@@ -14,10 +14,7 @@ BUILD_FILES = ("MANIFEST.in", "README.md", "hyrea_plugins.pth", "pyproject.toml"
 
 
 def run(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name not in ("HYREA_DEVICE", "PYTHONPATH")}
-    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return tiny.run(command, cwd, HYREA_DEVICE="", PYTHONPATH="")
 
 
 def files(folder):
