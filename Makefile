@@ -5,8 +5,11 @@ EASYR1 ?=
 ON_EASYR1 := PYTHONPATH=$(EASYR1) .venv-easyr1/bin/python -m pytest
 LATEST := .venv-latest/bin/python -m pytest
 V2 := VLLM_USE_V2_MODEL_RUNNER=1
-tests = $(addprefix tests/test_,$(addsuffix .py,$(1)))
-VLLM_TESTS := $(call tests,vllm vllm_requests vllm_guards serve)
+# What a stack's versions can change. Reward and text handling are the same on every stack.
+DECODING_TESTS := $(addprefix tests/,test_hook.py patches method latent_forward transformers_plugin vllm_plugin \
+  evaluation/test_eval.py evaluation/test_soft_thinking.py doctor)
+TRAINING_TESTS := $(addprefix tests/llamafactory_ext/test_,training.py ranks.py resume.py lora.py stacks.py) \
+  $(addprefix tests/easyr1_ext/test_,grpo.py refusals.py)
 
 .PHONY: demo test test-easyr1 test-latest test-all lint lock
 
@@ -16,21 +19,17 @@ demo: .venv/ready
 test: .venv/ready
 	.venv/bin/python -m pytest -m "not slow"
 
-# What the other stacks' versions can change. Reward and text handling are the same on every stack.
 test-easyr1: .venv-easyr1/ready
-	$(ON_EASYR1) -m "not slow" $(VLLM_TESTS) \
-	  $(call tests,attention forward markers generate cold_start cold_start_ranks cold_start_resume lora stacks hook) \
-	  $(call tests,grpo grpo_refusals eval soft_thinking doctor)
+	$(ON_EASYR1) -m "not slow" $(DECODING_TESTS) $(TRAINING_TESTS)
 
-ON_LATEST := $(VLLM_TESTS) $(call tests,attention forward markers generate hook eval soft_thinking doctor)
 test-latest: .venv-latest/ready
-	$(LATEST) -m "not slow" $(ON_LATEST)
+	$(LATEST) -m "not slow" $(DECODING_TESTS)
 
 test-all: .venv/ready .venv-easyr1/ready .venv-latest/ready
 	.venv/bin/python -m pytest
-	$(V2) .venv/bin/python -m pytest $(VLLM_TESTS)
+	$(V2) .venv/bin/python -m pytest tests/vllm_plugin
 	$(ON_EASYR1)
-	$(LATEST) $(ON_LATEST)
+	$(LATEST) $(DECODING_TESTS)
 
 lint: .venv/ready
 	.venv/bin/ruff check .

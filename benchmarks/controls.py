@@ -6,22 +6,24 @@ from typing import Any
 
 import torch
 
-from hyrea_plugins import loss
-from hyrea_plugins.curriculum import Range
-from hyrea_plugins.spec import require_spec
+from hyrea_plugins.cold_start import losses as loss
+from hyrea_plugins.cold_start.curriculum import TokenRange
+from hyrea_plugins.method.spec import require_spec
 
 
-def without(tokens: Sequence[int], ranges: Sequence[Range]) -> list[int]:
+def without(tokens: Sequence[int], ranges: Sequence[TokenRange]) -> list[int]:
     return [token for at, token in enumerate(tokens) if not any(start <= at < end for start, end in ranges)]
 
 
 def delete_steps() -> None:
     """The chosen steps are left out, and no span takes their place."""
-    from llamafactory_ext import data
+    from hyrea_plugins.cold_start import dataset as data
 
     stock = data.make_example
 
-    def make_example(input_ids: Sequence[int], labels: Sequence[int], replaced: Sequence[Range], *rest: Any) -> Any:
+    def make_example(
+        input_ids: Sequence[int], labels: Sequence[int], replaced: Sequence[TokenRange], *rest: Any
+    ) -> Any:
         return stock(without(input_ids, replaced), without(labels, replaced), [], *rest)
 
     data.make_example = make_example

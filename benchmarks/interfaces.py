@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from common import SMALL, SPEC, best_seconds, make_batch, make_model
 from transformers import AutoTokenizer
 
 import hyrea_plugins as hyrea
+from benchmarks.support.common import SMALL, SPEC, best_seconds, make_batch, make_model
 
 Job = Callable[[], object]
 Case = tuple[str, Job, str, Job]  # ours, and what it is compared with

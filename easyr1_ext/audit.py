@@ -5,7 +5,7 @@ import math
 import torch
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.spec import Spec
+from hyrea_plugins.method.spec import Spec
 
 from .options import GrpoOptions
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
-from hyrea_plugins.reward.pool import Worker
-from hyrea_plugins.versions import check_version
+from hyrea_plugins.reward.pool import GraderProcess
+from hyrea_plugins.utils.frameworks import check_version
 
 from .cluster import check_nodes_when_ray_starts
 from .options import GrpoOptions
@@ -19,7 +19,7 @@ def preflight(project: str, options: GrpoOptions, problems: Mapping[str, Any]) -
         raise HyReaError("HyRea cannot run this recipe:" + "".join(f"\n- {problem}" for problem in found))
     check_version("vllm")
     require(project)
-    Worker(options.grader, options.grader_seconds).check()
+    GraderProcess(options.grader, options.grader_seconds).check()
     check_nodes_when_ray_starts()
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.functions import anchored
-from hyrea_plugins.options import parse_options
-from hyrea_plugins.reward.score import RewardOptions
-from hyrea_plugins.spec import Spec, find_spec
+from hyrea_plugins.method.spec import Spec, find_spec
+from hyrea_plugins.reward.function import RewardOptions
+from hyrea_plugins.utils.recipe_options import parse_options
+from hyrea_plugins.utils.user_functions import with_absolute_path
 
 
 @dataclass(frozen=True)
@@ -44,4 +44,4 @@ def read_job(section: Mapping[str, Any] | None, model_path: str | None) -> tuple
     if spec is None:
         raise HyReaError(f"{model_path} has no config.json with a `hyrea` key. GRPO starts from a cold start's output.")
     options = parse_options(GrpoOptions, section)
-    return replace(options, grader=options.grader and anchored(options.grader)), spec
+    return replace(options, grader=options.grader and with_absolute_path(options.grader)), spec

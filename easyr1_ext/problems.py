@@ -7,11 +7,11 @@ from typing import Any
 
 import datasets
 
-from hyrea_plugins.cache import cached_file
+from hyrea_plugins.data.problems import Problem, usable_problems
+from hyrea_plugins.data.tables import Table
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.problems import Problem, usable_problems
 from hyrea_plugins.reward.answers import gold_answer
-from hyrea_plugins.tables import Table
+from hyrea_plugins.utils.cache import cached_file
 
 from .options import GrpoOptions
 

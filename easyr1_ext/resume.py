@@ -8,7 +8,7 @@ from typing import Any
 from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.fingerprint import identify_model
+from hyrea_plugins.utils.fingerprint import weights_fingerprint
 
 FORMAT_VERSION = 1
 RECORD = "hyrea_run.json"
@@ -52,5 +52,5 @@ def _check(folder: Path, start: dict[str, Any], model_path: str, remedy: str) ->
 
 def _describe(model_path: str) -> dict[str, Any]:
     config, _ = PretrainedConfig.get_config_dict(Path(model_path).expanduser())
-    weights = identify_model(model_path, config)
+    weights = weights_fingerprint(model_path)
     return {"format_version": FORMAT_VERSION, "starting_model": weights, "hyrea": config["hyrea"]}

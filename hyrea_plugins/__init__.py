@@ -5,20 +5,20 @@ The start-up hook imports this package in every interpreter, so the public names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from .forward import latent_hidden_states
-    from .markers import add_markers
+    from .cold_start.steps import split_steps
+    from .latent_forward.rounds import latent_hidden_states
+    from .method.markers import add_markers
+    from .method.spec import Spec
     from .reward.grader import is_correct
-    from .spec import Spec
-    from .steps import split_steps
 
 __all__ = ["Spec", "add_markers", "is_correct", "latent_hidden_states", "split_steps"]
 
 _HOMES = {
-    "Spec": "spec",
-    "add_markers": "markers",
+    "Spec": "method.spec",
+    "add_markers": "method.markers",
     "is_correct": "reward.grader",
-    "latent_hidden_states": "forward",
-    "split_steps": "steps",
+    "latent_hidden_states": "latent_forward.rounds",
+    "split_steps": "cold_start.steps",
 }
 
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from .arguments import number
 from .errors import HyReaError
 from .evaluation.arguments import add_eval, add_inspect, add_report
 from .hook import install
+from .utils.argument_types import bounded_number
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,7 +46,9 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = add("demo", _demo, "train and evaluate a tiny model through every stage, on the CPU and with no downloads")
     demo.add_argument("--output", type=Path, help="a new folder for the results (default: outputs/demo-DATE-TIME)")
-    demo.add_argument("--seed", type=number(int, 0), default=0, help="for the problems and the training (default: 0)")
+    demo.add_argument(
+        "--seed", type=bounded_number(int, 0), default=0, help="for the problems and the training (default: 0)"
+    )
 
     init = add("init", _init, "write the recipes to a folder, from which the training commands then work")
     init.add_argument("folder", type=Path)
@@ -57,7 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     score = add("score", _score, "score a cold start's steps ahead of training, and print each stage's saving")
     score.add_argument("recipe", type=Path, help="a LLaMA-Factory recipe with `stage: hyrea`")
     score.add_argument("overrides", nargs="*", default=[], metavar="NAME=VALUE", help="as for `llamafactory-cli train`")
-    score.add_argument("--examples", type=number(int, 0), default=3, help="solutions to show step by step (default: 3)")
+    score.add_argument(
+        "--examples", type=bounded_number(int, 0), default=3, help="solutions to show step by step (default: 3)"
+    )
 
     add_eval(add("eval", _eval, "answer benchmarks, then print the paper's table and write an HTML report"))
     add_report(add("report", _report, "print the table and write the report for all finished runs in a folder"))
@@ -72,7 +76,7 @@ def _demo(options: argparse.Namespace) -> None:
 
 
 def _init(options: argparse.Namespace) -> None:
-    from .project import run_init
+    from .utils.recipes import run_init
 
     run_init(options.folder)
 

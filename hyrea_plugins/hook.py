@@ -1,129 +1,124 @@
-"""Applies the patch table as its modules are imported. A .pth file calls `install` in every interpreter.
+"""The start-up hook: applies the patch table as the frameworks are imported.
 
-That reaches torchrun children, data workers and Ray workers alike. To keep it cheap, this module imports only what
-the interpreter has loaded already.
+A .pth file calls `install` in every interpreter, which reaches torchrun's children, data workers and Ray workers alike.
+To keep that cheap, this module imports only what the interpreter has loaded already, and a framework's rows are read
+only when that framework is imported.
 """
 
 import os
 import sys
 
-from .patches import PATCHES, Patch
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
+    from importlib.abc import Loader
     from importlib.machinery import ModuleSpec
-    from typing import Any
+    from types import ModuleType
 
-applied: set[Patch] = set()
-_failures: dict[Patch, Exception] = {}
-_watched: dict[str, list[Patch]] = {}
+    from .patches.row import Patch, Row
+
+# Importing one of these packages loads its rows. math-verify is not here: it is patched only in our grader's process.
+_PACKAGES = ("transformers", "peft", "llamafactory", "vllm", "verl")
+_CPU_MODE_PACKAGES = ("torch", "accelerate", "ray")
+
+_patches_by_module: "dict[str, list[Patch]]" = {}
 
 
-def on_cpu() -> bool:
+def in_cpu_mode() -> bool:
     return os.environ.get("HYREA_DEVICE") == "cpu"
 
 
 def vllm_platform() -> str | None:
     """The `vllm.platform_plugins` entry point."""
-    return "hyrea_plugins.cpu.vllm_platform.CpuPlatform" if on_cpu() else None
-
-
-def table() -> list[Patch]:
-    if not on_cpu():
-        return PATCHES
-    from .cpu.patches import CPU_PATCHES
-
-    return PATCHES + CPU_PATCHES
+    return "hyrea_plugins.cpu.vllm_platform.CpuPlatform" if in_cpu_mode() else None
 
 
 def install() -> None:
-    """Safe to call again, and after the frameworks have been imported."""
-    if on_cpu():
+    """Starts watching imports. It is safe to call again, and after the frameworks have been imported."""
+    if in_cpu_mode():
         from .cpu.environment import prepare
 
         prepare()
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-    for patch in table():
-        if patch not in _watched.setdefault(patch.module, []):
-            _watched[patch.module].append(patch)
-            if patch.module in sys.modules:
-                _apply(patch)
+    for package in _patched_packages():
+        if sys.modules.get(package) is not None:
+            _watch_package(package)
 
 
-def require(*projects: str) -> None:
-    """Stops a HyRea job unless each of these projects' patches is live."""
-    from contextlib import suppress
-    from importlib import import_module
+def require(*frameworks: str) -> None:
+    """Stops a HyRea job unless every row of these frameworks holds."""
+    from .patches import rows_of
+    from .patches.apply import check_row
 
-    from .errors import HyReaError
-
-    for patch in table():
-        if patch.project in projects:
-            with suppress(ModuleNotFoundError):
-                import_module(patch.module)
-            if patch in _failures:
-                cause = _failures[patch]
-                raise HyReaError(f"HyRea could not wrap {patch}: {cause!r}. Install hyrea-plugins again.") from cause
-            if patch not in applied:
-                raise HyReaError(f"HyRea needs {patch}, which is not there. Install a supported {patch.project}.")
+    install()
+    for framework in frameworks:
+        rows = rows_of(framework)
+        watch(rows)
+        for row in rows:
+            check_row(row, framework)
 
 
-def verl_project() -> str:
-    """EasyR1 and upstream verl share the import name `verl`."""
-    root = sys.modules["verl"].__path__[0]
-    return "easyr1" if os.path.exists(os.path.join(root, "trainer", "data_loader.py")) else "verl"
+def watch(rows: "Iterable[Row]") -> None:
+    """Applies each patch among the rows when its module is imported, or now if that has happened."""
+    from .patches.apply import apply_patch
+    from .patches.row import Patch
+
+    for row in rows:
+        if isinstance(row, Patch) and row not in _patches_by_module.setdefault(row.module, []):
+            _patches_by_module[row.module].append(row)
+            if row.module in sys.modules:
+                apply_patch(row)
 
 
-def _apply(patch: Patch) -> None:
-    from importlib import import_module
+def _patched_packages() -> tuple[str, ...]:
+    return _PACKAGES + _CPU_MODE_PACKAGES if in_cpu_mode() else _PACKAGES
 
-    if patch.project in ("easyr1", "verl") and patch.project != verl_project():
-        return
-    owner: Any = sys.modules[patch.module]
-    *path, attribute = patch.symbol.split(".")
-    for step in path:
-        owner = getattr(owner, step, None)
-    if not hasattr(owner, attribute):
-        return  # a symbol that has moved must not break other people's jobs; `require` stops ours
-    home, _, function = patch.wrapper.partition(":")
-    stock = getattr(owner, attribute)
-    try:
-        new = getattr(import_module(home), function)(stock)
-    except Exception as error:
-        if "vllm" not in patch.project:
-            raise
-        _failures[patch] = error  # other models can still be served; `guard.py` stops ours
-        return
-    if isinstance(new, type) and "<locals>" in new.__qualname__:  # pickle finds a class by these names
-        new.__module__, new.__qualname__, new.__name__ = stock.__module__, stock.__qualname__, stock.__name__
-    setattr(owner, attribute, new)
-    applied.add(patch)
+
+def _watch_package(package: str) -> None:
+    from .patches import rows_of
+    from .utils.frameworks import installed_trainer
+
+    framework = installed_trainer() if package == "verl" else package
+    if framework is not None:
+        watch(rows_of(framework))
 
 
 class _Finder:
+    """Lets the other finders locate a module that has patches, and puts `_PatchingLoader` around its loader."""
+
     @classmethod
-    def find_spec(cls, name: str, path: "Sequence[str] | None" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name not in _watched:
+    def find_spec(
+        cls, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in _patches_by_module and name not in _patched_packages():
             return None
-        others = [finder for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :] if hasattr(finder, "find_spec")]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader)  # type: ignore[assignment]
-        return spec
+        for finder in sys.meta_path[sys.meta_path.index(cls) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
+                return spec
+        return None
 
 
-class _Loader:
-    def __init__(self, stock: "Any") -> None:
-        self._stock = stock
+class _PatchingLoader:
+    """Runs a module with its own loader, and then applies its patches."""
 
-    def __getattr__(self, name: str) -> "Any":
-        return getattr(self._stock, name)
+    def __init__(self, original: "Loader") -> None:
+        self._original = original
 
-    def exec_module(self, module: "Any") -> None:
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._original, name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        from .patches.apply import apply_patch
+
         name = module.__name__
-        module.__loader__ = module.__spec__.loader = self._stock
-        self._stock.exec_module(module)
-        for patch in _watched[name]:
-            _apply(patch)
+        assert module.__spec__ is not None
+        module.__loader__ = module.__spec__.loader = self._original
+        if name in _patched_packages():
+            _watch_package(name)  # first, since a package may import its submodules as it runs
+        self._original.exec_module(module)
+        for patch in _patches_by_module.get(name, ()):
+            apply_patch(patch)

@@ -9,11 +9,11 @@ from typing import Any
 from accelerate.utils import gather_object
 from transformers.trainer import TRAINER_STATE_NAME
 
-from hyrea_plugins.curriculum import ColdStartOptions, Schedule
+from hyrea_plugins.cold_start.curriculum import ColdStartOptions, Schedule
+from hyrea_plugins.cold_start.dataset import logger
 from hyrea_plugins.errors import HyReaError
 
 from .checks import Recipe
-from .data import logger
 
 Record = dict[str, Any]
 

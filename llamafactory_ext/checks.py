@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hyrea_plugins.curriculum import ColdStartOptions
+from hyrea_plugins.cold_start.curriculum import ColdStartOptions
 from hyrea_plugins.errors import HyReaError
 
 Recipe = dict[str, Any]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.spec import find_spec, require_spec
+from hyrea_plugins.method.spec import find_spec, require_spec
 
 from .checks import Recipe, fsdp_version, shards_weights
 from .hub import hub_options

@@ -8,15 +8,15 @@ from typing import Any
 from datasets.exceptions import DatasetGenerationError
 from llamafactory.model import load_config
 
-from hyrea_plugins.curriculum import ColdStartOptions, Schedule
+from hyrea_plugins.cold_start.curriculum import ColdStartOptions, Schedule
+from hyrea_plugins.cold_start.dataset import ScoredRows, logger, usable_rows
+from hyrea_plugins.cold_start.entropy_cache import Blocks
+from hyrea_plugins.cold_start.splitters import splitter_source
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.layer import check_config
-from hyrea_plugins.scoring import Blocks
-from hyrea_plugins.splitters import splitter_source
+from hyrea_plugins.latent_forward.supported_models import check_model_config
 
 from .checkpoints import Record, choose_checkpoint, make_record
 from .checks import Recipe, shards_weights, two_pass_obstacle
-from .data import ScoredRows, logger, usable_rows
 from .lora import check_lora
 from .starting_model import StartingModel
 
@@ -39,7 +39,7 @@ def prepare(
 ) -> Prepared:
     """`load` is LLaMA-Factory's loader of the datasets. `args` are the training arguments."""
     config = load_config(model_args)
-    check_config(config)
+    check_model_config(config)
     check_lora(recipe, config, model_args)
     if (options.two_pass or shards_weights(recipe)) and (obstacle := two_pass_obstacle(recipe, config)):
         raise HyReaError(

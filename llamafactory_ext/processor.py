@@ -12,12 +12,12 @@ from typing import Any
 import pyarrow as pa
 from llamafactory.data.processor import SupervisedDatasetProcessor
 
-from hyrea_plugins.curriculum import Range
+from hyrea_plugins.cold_start.curriculum import TokenRange
+from hyrea_plugins.cold_start.splitters import load_splitter, splitter_source
+from hyrea_plugins.cold_start.steps import THINK_TAGS, token_bounds
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.method.spec import has_marker
 from hyrea_plugins.reward.answers import box_final_answer, last_box
-from hyrea_plugins.spec import has_marker
-from hyrea_plugins.splitters import load_splitter, splitter_source
-from hyrea_plugins.steps import THINK_TAGS, token_bounds
 
 _INTEGERS = pa.list_(pa.int32())
 _SCHEMA = pa.schema(
@@ -92,7 +92,7 @@ class StepProcessor(SupervisedDatasetProcessor):
         steps, whole = self._locate_steps(solution, input_ids)
         return {"input_ids": input_ids, "labels": labels, "steps": steps, "solution": whole}
 
-    def _locate_steps(self, solution: str, input_ids: list[int]) -> tuple[list[Range], Range]:
+    def _locate_steps(self, solution: str, input_ids: list[int]) -> tuple[list[TokenRange], TokenRange]:
         slots = self.template.format_assistant.apply(content=solution)
         text = next((slot for slot in slots if isinstance(slot, str) and solution in slot), "")
         encoded = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)

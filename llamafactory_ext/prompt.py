@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.spec import LATENT
+from hyrea_plugins.method.spec import LATENT
 
 _QUESTION = [{"role": "user", "content": "What is 1 + 1?"}]
 

@@ -15,11 +15,11 @@ from llamafactory.train.sft import workflow
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from hyrea_plugins.cold_start.forecast import solution_table, stage_table
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.hook import on_cpu
+from hyrea_plugins.hook import in_cpu_mode
 
 from .checks import Recipe
-from .forecast import solution_table, stage_table
 from .preparation import Training
 from .stage import cold_start
 
@@ -42,7 +42,7 @@ def run_score(path: Path, overrides: Sequence[str], examples: int) -> None:
 
 
 def _devices() -> int:
-    if not on_cpu():
+    if not in_cpu_mode():
         return torch.cuda.device_count()
     from hyrea_plugins.cpu.environment import ranks
 

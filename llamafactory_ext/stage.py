@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from hyrea_plugins.curriculum import ColdStartOptions
+from hyrea_plugins.cold_start.curriculum import ColdStartOptions
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
-from hyrea_plugins.options import parse_options
-from hyrea_plugins.versions import check_version
+from hyrea_plugins.utils.frameworks import check_version
+from hyrea_plugins.utils.recipe_options import parse_options
 
 from .checks import Recipe, check_recipe
 
@@ -91,7 +91,7 @@ def get_dataset(job: Job, stock: Any, template: Any, model_args: Any, data_args:
 
 @_in_a_cold_start
 def patch_model(job: Job, stock: Any, model: Any, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
-    from hyrea_plugins.markers import add_markers
+    from hyrea_plugins.method.markers import add_markers
 
     stock(model, tokenizer, *args, **kwargs)
     add_markers(model, tokenizer, job.options.span_length())

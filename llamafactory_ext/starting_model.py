@@ -4,10 +4,8 @@ import contextvars
 import copy
 import gc
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,9 +17,9 @@ from llamafactory.hparams import FinetuningArguments
 from llamafactory.model import load_model
 from transformers.integrations import deepspeed
 
-from hyrea_plugins.devices import free_bytes
-from hyrea_plugins.fingerprint import fingerprint_model
-from hyrea_plugins.scoring import Blocks, Entropies, score_blocks
+from hyrea_plugins.cold_start.entropy_cache import Blocks, Entropies, score_blocks
+from hyrea_plugins.utils.devices import free_bytes
+from hyrea_plugins.utils.fingerprint import model_fingerprint
 
 from .hub import hub_options
 
@@ -32,7 +30,12 @@ class StartingModel:
     def __init__(self, tokenizer: Any, model_args: Any, args: Any) -> None:
         self._tokenizer, self._model_args, self._args = tokenizer, model_args, args
         self._model: Any = None
-        self.fingerprint = _fingerprint(model_args)
+        self.fingerprint = model_fingerprint(
+            model_args.model_name_or_path,
+            model_args.adapter_name_or_path or (),
+            model_args.adapter_folder,
+            **hub_options(model_args),
+        )
 
     def score(self, blocks: Blocks) -> Entropies:
         settings = self._model_args
@@ -73,16 +76,3 @@ def _unsharded() -> Iterator[None]:
             yield
     finally:
         deepspeed._hf_deepspeed_config_weak_ref = config
-
-
-def _fingerprint(model_args: Any) -> str:
-    """Of the weights and the config, and of each adapter's. On the hub, a commit stands for them."""
-    adapter_config = os.path.join(model_args.adapter_folder or "", "adapter_config.json")
-    parts = [(model_args.model_name_or_path, "config.json")]
-    parts += [(adapter, adapter_config) for adapter in model_args.adapter_name_or_path or ()]
-    digest = hashlib.sha256()
-    for name, file in parts:
-        config = Path(str(transformers.utils.cached_file(name, file, **hub_options(model_args))))
-        weights = fingerprint_model(config.parent) if os.path.isdir(name) else str(config).partition("snapshots")[2]
-        digest.update(config.read_bytes() + weights.encode())
-    return digest.hexdigest()

@@ -13,17 +13,17 @@ from llamafactory.train.sft.trainer import CustomSeq2SeqTrainer
 from transformers import TrainerCallback
 from transformers.modeling_outputs import CausalLMOutput
 
-from hyrea_plugins import switching
-from hyrea_plugins.curriculum import ColdStartOptions
-from hyrea_plugins.devices import total_bytes
-from hyrea_plugins.loss import cold_start_loss
-from hyrea_plugins.spec import Spec, require_spec
-from hyrea_plugins.tally import Tally
-from hyrea_plugins.two_pass import TwoPass
+from hyrea_plugins.cold_start import switch_rate as switching
+from hyrea_plugins.cold_start.curriculum import ColdStartOptions
+from hyrea_plugins.cold_start.dataset import CurriculumDataset, ScoredRows, collate_items, last_stage, logger
+from hyrea_plugins.cold_start.losses import cold_start_loss
+from hyrea_plugins.cold_start.metrics import Tally
+from hyrea_plugins.latent_forward.two_pass import TwoPass
+from hyrea_plugins.method.spec import Spec, require_spec
+from hyrea_plugins.utils.devices import total_bytes
 
 from .checkpoints import begin_checkpoint
 from .checks import Recipe, shards_weights, two_pass_obstacle, zero_stage
-from .data import CurriculumDataset, ScoredRows, collate_items, last_stage, logger
 from .preparation import Prepared
 
 Batch = dict[str, torch.Tensor]

@@ -33,14 +33,14 @@ def no_stale_groups():
 @pytest.fixture(scope="session")
 def checkpoint(tmp_path_factory):
     """A saved HyRea model that opens spans, boxes an answer and stops by itself."""
-    import tiny
+    from tests.support import tiny
 
     return tiny.save(tmp_path_factory.mktemp("checkpoint"), *tiny.hyrea_model(latents_per_span=2))
 
 
 @pytest.fixture(scope="session")
 def plain_checkpoint(tmp_path_factory):
-    import tiny
+    from tests.support import tiny
 
     return tiny.save(tmp_path_factory.mktemp("plain"), *tiny.plain_model())
 
@@ -48,7 +48,7 @@ def plain_checkpoint(tmp_path_factory):
 @pytest.fixture
 def settings(plain_checkpoint, tmp_path):
     """For a cold start. transformers 4 writes a run's FSDP settings to the environment, where they must not stay."""
-    import sft
+    from tests.support import sft
 
     with mock.patch.dict(os.environ):
         yield sft.settings(plain_checkpoint, tmp_path)

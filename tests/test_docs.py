@@ -8,7 +8,7 @@ import pytest
 
 from easyr1_ext.options import GrpoOptions
 from hyrea_plugins import cli
-from hyrea_plugins.curriculum import ColdStartOptions
+from hyrea_plugins.cold_start.curriculum import ColdStartOptions
 from hyrea_plugins.patches import PATCHES
 
 ROOT = Path(__file__).parents[1]

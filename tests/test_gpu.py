@@ -3,19 +3,20 @@
 import copy
 from types import SimpleNamespace
 
-import cases
 import pytest
-import reference
-import test_forward as cold_start
-import tiny
 import torch
 
-from hyrea_plugins import attention, entropy, forward
-from hyrea_plugins.examples import collate, pad_rows
-from hyrea_plugins.replay import Latents, replay
-from hyrea_plugins.spec import find_spec
+from hyrea_plugins.cold_start import entropy
+from hyrea_plugins.cold_start.targets import collate
+from hyrea_plugins.latent_forward import attention
+from hyrea_plugins.latent_forward import rounds as forward
+from hyrea_plugins.method.replay import RecordedLatents, replay
+from hyrea_plugins.method.spec import find_spec
+from hyrea_plugins.utils.padding import pad_rows
 from hyrea_plugins.vllm_plugin import recorder
 from hyrea_plugins.vllm_plugin.feedback import Feedback
+from tests.latent_forward import test_forward as cold_start
+from tests.support import cases, reference, tiny
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GPU = torch.device("cuda")
@@ -48,7 +49,7 @@ def test_gradients_equal_the_reference(options, precision, recomputed, passes, m
 
 
 def test_generate():
-    from test_generate import generate
+    from tests.transformers_plugin.test_generate import generate
 
     table = cases.Cases(*cases.make_model(latents_per_span=2))
     with GPU:
@@ -73,7 +74,7 @@ def test_the_engines_steps_never_wait_for_the_device_and_their_recording_replays
     config = SimpleNamespace(model_config=sizes, scheduler_config=SimpleNamespace(max_num_seqs=2))
     feedback = Feedback(spec, config, GPU)
     feedback.recorder.start()
-    request = SimpleNamespace(req_id="0", sampling_params=SimpleNamespace(extra_args=recorder.tag("name")))
+    request = SimpleNamespace(req_id="0", sampling_params=SimpleNamespace(extra_args=recorder.request_tag("name")))
     feedback.track(SimpleNamespace(finished_req_ids=[], scheduled_new_reqs=[request]))
     monkeypatch.setattr(recorder, "_PENDING_ROWS", 5)
 
@@ -99,9 +100,9 @@ def test_the_engines_steps_never_wait_for_the_device_and_their_recording_replays
         response.append(ids.item())
     assert response == table.expected[1]
 
-    latents = recorder.unpack(feedback.recorder.take(["name"])[0], len(prompt), response, spec.latent_id, sizes)
+    latents = recorder.unpack_latents(feedback.recorder.take(["name"])[0], len(prompt), response, spec.latent_id, sizes)
     row = pad_rows([prompt + response])[0].to(GPU)
-    with replay(model, row, [Latents.of(prompt + response, latents)]):
+    with replay(model, row, [RecordedLatents.of(prompt + response, latents)]):
         replayed = model.model(row).last_hidden_state[0].cpu()
     expected = reference.hidden_states(table.model, prompt + response)
     assert len(latents) == response.count(find_spec(model.config).latent_id) > 0

@@ -6,12 +6,12 @@ import sys
 from itertools import chain
 
 import pytest
-import tiny
-import trainers
 
 from hyrea_plugins import hook
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.patches import Patch
+from hyrea_plugins.patches.row import Patch
+from hyrea_plugins.utils.frameworks import installed_trainer
+from tests.support import tiny
 
 
 def python(code):
@@ -45,7 +45,7 @@ def test_each_row_of_the_table_is_live(tmp_path):
     libraries = ["torch", "transformers", "peft", "accelerate", "ray", "llamafactory", "vllm"]
     known = {*libraries, *chain(*vllm.values()), "math-verify", "easyr1", "verl"}
     assert {patch.project for patch in hook.table()} <= known
-    projects = [*filter(importlib.util.find_spec, libraries), "math-verify", trainers.installed()]
+    projects = [*filter(importlib.util.find_spec, libraries), "math-verify", installed_trainer()]
     projects += vllm[importlib.metadata.version("vllm")[:4]]
     code = f"from hyrea_plugins import hook; hook.require(*{projects}); print(len(hook.applied), 'applied')"
     assert " applied" in tiny.run([sys.executable, "-c", code], tmp_path)

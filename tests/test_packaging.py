@@ -5,7 +5,7 @@ import sys
 import venv
 from pathlib import Path
 
-import tiny
+from tests.support import tiny
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = {name: name for name in ("hyrea_plugins", "llamafactory_ext", "easyr1_ext")}

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.replay import replay
-from hyrea_plugins.spec import find_spec
+from hyrea_plugins.method.replay import replay
+from hyrea_plugins.method.spec import find_spec
 
 from .rollout import CARRIER, LATENTS
 

@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 import torch
 
-from hyrea_plugins.replay import Latents
-from hyrea_plugins.spec import require_spec
+from hyrea_plugins.method.replay import RecordedLatents
+from hyrea_plugins.method.spec import require_spec
 from hyrea_plugins.vllm_plugin import recorder
 
 # The only key outside the tensors that EasyR1 lets through to the actor.
@@ -51,8 +51,8 @@ class RecordingEngine:
     def __init__(self, llm: Any) -> None:
         self._llm = llm
         self._calls = 0
-        self._extras: tuple[list[Latents], list[list[float]]] = [], []
-        llm.collective_rpc(recorder.START)
+        self._extras: tuple[list[RecordedLatents], list[list[float]]] = [], []
+        llm.collective_rpc(recorder.START_RECORDING)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._llm, name)
@@ -65,20 +65,22 @@ class RecordingEngine:
         names = [f"{self._calls}-{index}" for index in range(len(prompts))]
         settings = [sampling_params.clone() for _ in prompts]
         for name, prompt, params in zip(names, prompts, settings, strict=True):
-            params.n, params.logprobs, params.extra_args = 1, 0, recorder.tag(name)
+            params.n, params.logprobs, params.extra_args = 1, 0, recorder.request_tag(name)
             params.seed = zlib.crc32(repr((params.seed, name, prompt["prompt_token_ids"])).encode())
         results = self._llm.generate(prompts, settings, lora_request=adapters, **kwargs)
 
         model = self._llm.llm_engine.model_config
         latent_id = require_spec(model.hf_config).latent_id
         latents, log_probs = self._extras = [], []
-        for result, recording in zip(results, self._llm.collective_rpc(recorder.TAKE, args=(names,))[0], strict=True):
+        for result, recording in zip(
+            results, self._llm.collective_rpc(recorder.TAKE_LATENTS, args=(names,))[0], strict=True
+        ):
             ids, entries = result.outputs[0].token_ids, result.outputs[0].logprobs
-            vectors = recorder.unpack(recording, len(result.prompt_token_ids), ids, latent_id, model)
-            latents.append(Latents.of([*result.prompt_token_ids, *ids], vectors))
+            vectors = recorder.unpack_latents(recording, len(result.prompt_token_ids), ids, latent_id, model)
+            latents.append(RecordedLatents.of([*result.prompt_token_ids, *ids], vectors))
             log_probs.append([entry[token].logprob for token, entry in zip(ids, entries, strict=True)])
         return results
 
-    def pop_extras(self) -> tuple[list[Latents], list[list[float]]]:
+    def pop_extras(self) -> tuple[list[RecordedLatents], list[list[float]]]:
         extras, self._extras = self._extras, ([], [])
         return extras

@@ -5,9 +5,9 @@ from typing import Any
 
 from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentLoop
 
-from hyrea_plugins.options import parse_options
-from hyrea_plugins.reward.score import Scorer
-from hyrea_plugins.spec import Spec
+from hyrea_plugins.method.spec import Spec
+from hyrea_plugins.reward.function import RewardFunction
+from hyrea_plugins.utils.recipe_options import parse_options
 
 from ..options import GrpoOptions
 
@@ -19,8 +19,10 @@ class HyReaAgentLoop(SingleTurnAgentLoop):
         output = await super().run(sampling_params, **kwargs)
         spec: Spec = output.extra_fields.pop(SPEC)
         output.response_mask = [int(spec.is_sampled(token)) for token in output.response_ids]
-        scorer = Scorer(self.tokenizer, spec, parse_options(GrpoOptions, self.config.hyrea), self.response_length)
-        score = await asyncio.to_thread(scorer.score, output.response_ids, kwargs["reward_model"]["ground_truth"])
+        scorer = RewardFunction(
+            self.tokenizer, spec, parse_options(GrpoOptions, self.config.hyrea), self.response_length
+        )
+        score = await asyncio.to_thread(scorer.compute, output.response_ids, kwargs["reward_model"]["ground_truth"])
         output.reward_score = score["overall"]
         output.extra_fields["reward_extra_info"] = score
         return output

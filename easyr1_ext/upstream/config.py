@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from hyrea_plugins.versions import check_version
+from hyrea_plugins.utils.frameworks import check_version
 
 from ..launch import absolute, preflight, shared_problems
 from ..options import read_job

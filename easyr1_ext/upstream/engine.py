@@ -4,7 +4,7 @@ from typing import Any
 
 from verl.workers.engine import FSDPEngineWithLMHead
 
-from hyrea_plugins.replay import replay
+from hyrea_plugins.method.replay import replay
 
 from .agent_loop import LATENTS
 

@@ -4,13 +4,15 @@ A symbol is reached through the module whose import calls for it, so `gpu_worker
 own class, but only in processes that run a vLLM worker.
 """
 
-from ..patches import Patch
+from importlib.metadata import version
+
+from ..patches.row import Patch
 
 
-def _rows(project: str, module: str, reason: str, wrappers: dict[str, str]) -> list[Patch]:
+def _rows(project: str, module: str, reason: str, wrappers: dict[str, str]) -> list[tuple[str, Patch]]:
     """Each key of `wrappers` lists symbols."""
     return [
-        Patch(project, f"{module}:{symbol}", f"{__package__}.{wrapper}", reason)
+        (project, Patch(f"{module}:{symbol}", f"{__package__}.{wrapper}", reason=reason, until="TODO"))
         for symbols, wrapper in wrappers.items()
         for symbol in symbols.split()
     ]
@@ -114,3 +116,10 @@ CPU_PATCHES = [
         {"DataParallelPPOActor.__init__": "stubs:with_padding_helpers"},
     ),
 ]
+
+
+def cpu_rows_of(framework: str) -> list[Patch]:
+    names = [framework]
+    if framework == "vllm":
+        names += {"0.11": [], "0.24": ["new vllm", "vllm 0.24"]}.get(version("vllm")[:4], ["new vllm"])
+    return [patch for name, patch in CPU_PATCHES if name in names]

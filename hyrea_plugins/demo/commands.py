@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from ..project import RECIPES
+from ..utils.recipes import RECIPES
 
 SFT_UPDATES, COLD_START_UPDATES, GRPO_STEPS = 700, 2600, 8
 LOG_EVERY = 10

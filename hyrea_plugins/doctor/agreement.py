@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from .. import reference
 from ..errors import HyReaError
 from ..evaluation.engine import Request, Response, choose_dtype, choose_engine, start_engine
-from ..evaluation.on_transformers import TransformersEngine
+from ..evaluation.model import EvaluatedModel
 from ..evaluation.settings import Resources, Settings
-from ..evaluation.subject import Subject
-from ..spec import require_spec
+from ..evaluation.transformers_engine import TransformersEngine
+from ..method import reference
+from ..method.spec import require_spec
 from .installation import Check
 
 QUESTIONS = [f"What is {number} times {number + 5}, less {3 * number}?" for number in range(4, 12)]
@@ -22,7 +22,7 @@ TOLERANCE = {"float32": 0.002, "bfloat16": 0.06}  # of the mean total variation 
 
 
 def checks(checkpoint: str) -> dict[str, Check]:
-    subject = Subject(checkpoint)
+    subject = EvaluatedModel(checkpoint)
     require_spec(subject.config)
     engines = dict.fromkeys(["transformers", choose_engine(None, "hybrid")])
     return {
@@ -30,7 +30,7 @@ def checks(checkpoint: str) -> dict[str, Check]:
     }
 
 
-def _compare(subject: Subject, settings: Settings) -> str:
+def _compare(subject: EvaluatedModel, settings: Settings) -> str:
     """Each prompt opens a span, so the check does not depend on the model's choosing to."""
     spec = require_spec(subject.config)
     limit = len(spec.span) - 1 + TEXT_TOKENS

@@ -12,10 +12,11 @@ import torch
 
 from .. import hook
 from ..errors import HyReaError
-from ..guard import require_vllm
-from ..reward.grader import DEADLINE
-from ..reward.pool import Worker
-from ..versions import SUPPORTED, check_version
+from ..patches import rows_of
+from ..reward.grader import GRADER_SECONDS
+from ..reward.pool import GraderProcess
+from ..transformers_plugin.guard import require_vllm
+from ..utils.frameworks import SUPPORTED, check_version, installed_trainer
 
 Check = Callable[[], str]
 
@@ -42,7 +43,7 @@ def _start_up_hook() -> str:
 
 
 def _device() -> str:
-    if hook.on_cpu():
+    if hook.in_cpu_mode():
         return "the CPU, as HYREA_DEVICE asks"
     if torch.cuda.is_available():
         return f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}, torch {torch.__version__}"
@@ -52,7 +53,7 @@ def _device() -> str:
 
 
 def _grader() -> str:
-    Worker(None, DEADLINE).check()
+    GraderProcess(None, GRADER_SECONDS).check()
     return f"math-verify {version('math-verify')}, working"
 
 
@@ -65,7 +66,7 @@ def _patched(project: str) -> str:
 
 def _hooks(project: str) -> str:
     supported = f" (supported: {', '.join(SUPPORTED[project])})" if project in SUPPORTED else ""
-    return f"all {sum(project in patch.project for patch in hook.applied)} hooks live{supported}"
+    return f"all {len(rows_of(project))} hooks live{supported}"
 
 
 def _vllm() -> str:
@@ -75,10 +76,10 @@ def _vllm() -> str:
 
 def _trainer() -> str:
     verl = import_module("verl")
-    needs = ["vllm"] if hook.on_cpu() or not torch.cuda.is_available() else ["vllm", "flash_attn"]
+    needs = ["vllm"] if hook.in_cpu_mode() or not torch.cuda.is_available() else ["vllm", "flash_attn"]
     if missing := [name for name in needs if find_spec(name) is None]:
         raise HyReaError(f"GRPO also needs {' and '.join(missing)}. Install that.")
-    if hook.verl_project() == "verl":
+    if installed_trainer() == "verl":
         return _patched("verl")
     if tuple(map(int, version("omegaconf").split(".")[:2])) >= (2, 4):
         raise HyReaError("EasyR1 cannot read a recipe with this omegaconf. Install 'omegaconf<2.4'.")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from ..arguments import number
+from ..utils.argument_types import bounded_number
 from .names import ENGINES, HUB, MODES, TABLE_1
 from .settings import Resources, Settings, SoftThinking
 
@@ -20,8 +20,14 @@ def add_eval(parser: ArgumentParser) -> None:
     add("-o", "--output", type=Path, default=Path("outputs/eval"), help="a run resumes here (default: %(default)s)")
     add("--question-key", metavar="COLUMN", help="in your own file, if it has no usual name")
     add("--answer-key", metavar="COLUMN", help="likewise")
-    add("--limit", type=number(int, 1), metavar="N", help="take only each benchmark's first N problems")
-    add("--browse", type=number(int, 0), default=20, metavar="N", help="responses of each run to trace (default: 20)")
+    add("--limit", type=bounded_number(int, 1), metavar="N", help="take only each benchmark's first N problems")
+    add(
+        "--browse",
+        type=bounded_number(int, 0),
+        default=20,
+        metavar="N",
+        help="responses of each run to trace (default: 20)",
+    )
     _add_rewards(parser)
     _add_decoding(parser)
     _add_engine(parser, default=None)
@@ -63,9 +69,9 @@ def _add_engine(parser: ArgumentParser, default: str | None) -> None:
     add("--dtype", choices=("bfloat16", "float16", "float32"), help="default: bfloat16 on a GPU, or else float32")
     add("--tensor-parallel-size", **_number("GPUS", Resources.tensor_parallel_size, (1,), "for vLLM"))
     add("--gpu-memory-utilization", **_number("SHARE", Resources.gpu_memory_utilization, (0.01, 1), "likewise"))
-    add("--batch-size", type=number(int, 1), metavar="N", help="default: vLLM's own, or 16 on transformers")
+    add("--batch-size", type=bounded_number(int, 1), metavar="N", help="default: vLLM's own, or 16 on transformers")
 
 
 def _number(metavar: str, default: float, limits: tuple[float, ...], about: str) -> dict[str, Any]:
-    kind = number(type(default), *limits)
+    kind = bounded_number(type(default), *limits)
     return {"type": kind, "default": default, "metavar": metavar, "help": f"{about} (default: {default:g})"}

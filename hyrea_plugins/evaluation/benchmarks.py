@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..data.problems import Problem, usable_problems
+from ..data.tables import Table
 from ..errors import HyReaError
-from ..problems import Problem, usable_problems
-from ..tables import Table
 from . import choices
 from .names import HUB
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from string import ascii_uppercase as LETTERS
 from typing import Any, NamedTuple
 
+from ..data.tables import Table
 from ..errors import HyReaError
 from ..reward.answers import boxed_answer
-from ..tables import Table
 
 _GPQA = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
 _NAMES_OTHERS = re.compile(

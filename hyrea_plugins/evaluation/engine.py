@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol
 import torch
 
 from ..errors import HyReaError
-from ..hook import on_cpu
+from ..hook import in_cpu_mode
+from .model import EvaluatedModel
 from .settings import Resources, Settings, SoftThinking
-from .subject import Subject
 
 
 class Request(NamedTuple):
@@ -33,7 +33,7 @@ class Engine(Protocol):
 
 
 def choose_engine(wanted: str | None, mode: str) -> str:
-    can_run = find_spec("vllm") is not None and (on_cpu() or torch.cuda.is_available())
+    can_run = find_spec("vllm") is not None and (in_cpu_mode() or torch.cuda.is_available())
     if wanted == "vllm" and mode == "soft":
         raise HyReaError("Soft Thinking runs on transformers only. Leave --engine out.")
     if wanted == "vllm" and not can_run:
@@ -57,12 +57,12 @@ def read_resources(options: Namespace, modes: Sequence[Settings]) -> Resources:
     return Resources(options.tensor_parallel_size, options.gpu_memory_utilization, options.batch_size)
 
 
-def start_engine(subject: Subject, settings: Settings, resources: Resources, length: int) -> Engine:
+def start_engine(subject: EvaluatedModel, settings: Settings, resources: Resources, length: int) -> Engine:
     """No prompt and its response take more than `length` tokens."""
     if settings.engine == "vllm":
-        from .on_vllm import VllmEngine
+        from .vllm_engine import VllmEngine
 
         return VllmEngine(subject, settings.dtype, resources, length)
-    from .on_transformers import TransformersEngine
+    from .transformers_engine import TransformersEngine
 
     return TransformersEngine(subject, settings.dtype, resources.batch_size or 16)

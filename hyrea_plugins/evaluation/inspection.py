@@ -5,17 +5,17 @@ from contextlib import closing
 
 from transformers.utils.logging import disable_progress_bar
 
-from ..problems import usable_problems
-from ..terminal import printable
+from ..data.problems import usable_problems
+from ..utils.terminal import escape_control_characters
 from .engine import Request, read_resources, read_settings, start_engine
-from .subject import Subject
+from .model import EvaluatedModel
 from .traces import Position, make_trace, parts
 
 
 def run_inspect(options: Namespace) -> None:
     disable_progress_bar()
     list(usable_problems("The command line", [options.question], ["0"]))
-    settings, subject = read_settings(options, options.mode), Subject(options.model, options.system)
+    settings, subject = read_settings(options, options.mode), EvaluatedModel(options.model, options.system)
     (prompt,) = subject.prompts([options.question])
     request = Request(prompt, min(settings.max_tokens, subject.context - len(prompt)), settings.seed, is_traced=True)
     resources = read_resources(options, [settings])
@@ -24,7 +24,7 @@ def run_inspect(options: Namespace) -> None:
     switches = subject.spec.count_switches(ids) if subject.spec else 0
     ending = "" if ids[-1] in subject.stop_ids else ", cut off by the length limit"
     lines = [*_annotated(make_trace(subject, ids, top or [])), f"{len(ids)} tokens, {switches} switches{ending}"]
-    print(printable("\n".join(lines), keep="\n\t"))
+    print(escape_control_characters("\n".join(lines), keep="\n\t"))
 
 
 def _annotated(trace: list[Position]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from ..cache import write_whole
+from ..utils.cache import write_atomically
 from . import table, traces
 from .charts import Chart, Point
 from .store import Run
@@ -19,4 +19,4 @@ def write_report(path: Path, runs: Sequence[Run], curves: Mapping[str, list[Poin
     environment.filters["as_json"] = lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False)
     template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
     page = template.render(groups=table.by_benchmark(runs), curves=curves)
-    write_whole(path, lambda draft: draft.write_text(page, encoding="utf-8", errors="replace"))
+    write_atomically(path, lambda draft: draft.write_text(page, encoding="utf-8", errors="replace"))

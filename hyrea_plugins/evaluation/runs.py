@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from ..reward.grader import grade
-from ..reward.pool import PROCESSES
+from ..reward.pool import MAX_PROCESSES
 from .benchmarks import Benchmark
 from .choices import is_right_choice
 from .engine import Engine, Request, Response, start_engine
+from .model import EvaluatedModel
 from .settings import Resources, Settings
 from .store import Result, Run, folder_for, open_run
-from .subject import Subject
 from .table import summarise
 from .traces import make_trace
 
@@ -43,7 +43,7 @@ class _Job(NamedTuple):
 
 
 def evaluate(
-    label: str, subject: Subject, evaluation: Evaluation, start: Callable[..., Engine] = start_engine
+    label: str, subject: EvaluatedModel, evaluation: Evaluation, start: Callable[..., Engine] = start_engine
 ) -> list[Run]:
     """One run for each mode and benchmark. Only the responses that are not stored yet are generated."""
     modes = evaluation.modes
@@ -74,7 +74,12 @@ def evaluate(
 
 
 def _describe(
-    label: str, subject: Subject, benchmark: Benchmark, prompts: list[list[int]], settings: Settings, whole: Evaluation
+    label: str,
+    subject: EvaluatedModel,
+    benchmark: Benchmark,
+    prompts: list[list[int]],
+    settings: Settings,
+    whole: Evaluation,
 ) -> tuple[Path, dict[str, Any]]:
     is_default = settings.mode == ("hybrid" if subject.spec else "explicit")
     label = label if is_default else f"{label} ({'Soft Thinking' if settings.soft else settings.mode})"
@@ -93,7 +98,7 @@ def _describe(
 
 
 def _missing(
-    run: Run, subject: Subject, benchmark: Benchmark, prompts: list[list[int]], settings: Settings, traced: int
+    run: Run, subject: EvaluatedModel, benchmark: Benchmark, prompts: list[list[int]], settings: Settings, traced: int
 ) -> list[_Job]:
     jobs = []
     for place, (row, prompt) in enumerate(zip(benchmark.problems, prompts, strict=True)):
@@ -104,7 +109,7 @@ def _missing(
     return jobs
 
 
-def _answer(engine: Engine, subject: Subject, jobs: list[_Job], progress: Any) -> None:
+def _answer(engine: Engine, subject: EvaluatedModel, jobs: list[_Job], progress: Any) -> None:
     """Grading has threads of its own, so that a slow comparison does not hold the engine up."""
     jobs = sorted(jobs, key=lambda job: not job.request.is_traced)  # tracing slows each step that it takes part in
 
@@ -112,7 +117,7 @@ def _answer(engine: Engine, subject: Subject, jobs: list[_Job], progress: Any) -
         job.run.add(_grade(subject, job, response))
         progress.update()
 
-    with ThreadPoolExecutor(PROCESSES) as threads:
+    with ThreadPoolExecutor(MAX_PROCESSES) as threads:
         pending: list[Future[None]] = []
         for index, response in engine.generate([job.request for job in jobs], jobs[0].settings):
             pending.append(threads.submit(keep, jobs[index], response))
@@ -122,7 +127,7 @@ def _answer(engine: Engine, subject: Subject, jobs: list[_Job], progress: Any) -
             future.result()
 
 
-def _grade(subject: Subject, job: _Job, response: Response) -> Result:
+def _grade(subject: EvaluatedModel, job: _Job, response: Response) -> Result:
     (question, gold), ids, spec = job.benchmark.problems[job.row], response.ids, subject.spec
     text, has_ended = subject.decode(ids, with_markers=False), ids[-1] in subject.stop_ids
     verdict = is_right_choice(text, gold) if job.benchmark.is_multiple_choice else grade(text, gold)

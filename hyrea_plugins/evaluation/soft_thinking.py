@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from .model import EvaluatedModel
 from .settings import SoftThinking
-from .subject import Subject
 
 TEMPERATURE, TOP_K, TOP_P, MIN_P = 0.6, 30, 0.95, 0.001  # of the authors' runs
 
@@ -27,7 +27,7 @@ def concept(probabilities: torch.Tensor, top_n: int) -> tuple[torch.Tensor, torc
 class SoftThinker:
     """A logits processor for one call of `generate`. While it is entered, it also replaces the input embeddings."""
 
-    def __init__(self, embedding: Any, subject: Subject, options: SoftThinking, rows: int) -> None:
+    def __init__(self, embedding: Any, subject: EvaluatedModel, options: SoftThinking, rows: int) -> None:
         self._embedding, self._subject, self._options = embedding, subject, options
         self._end_id = subject.tokenizer.get_added_vocab().get("</think>")
         self._is_thinking = torch.ones(rows, dtype=torch.bool, device=embedding.weight.device)

@@ -12,8 +12,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..cache import write_whole
 from ..errors import HyReaError
+from ..utils.cache import write_atomically
 from .traces import Position
 
 FORMAT_VERSION = 1
@@ -51,7 +51,7 @@ class Run:
 
     def save_summary(self) -> None:
         text = json.dumps({"format_version": FORMAT_VERSION, **self.summary}, indent=2) + "\n"
-        write_whole(self.folder / SUMMARY, lambda path: path.write_text(text))
+        write_atomically(self.folder / SUMMARY, lambda path: path.write_text(text))
 
 
 def folder_for(output: Path, title: str, identity: Any) -> Path:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from tokenizers.decoders import DecodeStream
 
 if TYPE_CHECKING:
-    from .subject import Subject
+    from .model import EvaluatedModel
 
 TOP_TOKENS = 50  # that a traced request keeps at each position
 READOUT_TOKENS = 5
@@ -30,7 +30,7 @@ class Part(NamedTuple):
     readouts: list[Readout] | None
 
 
-def make_trace(subject: "Subject", ids: list[int], top: list[dict[int, float]]) -> list[Position]:
+def make_trace(subject: "EvaluatedModel", ids: list[int], top: list[dict[int, float]]) -> list[Position]:
     """Probabilities are among the likeliest tokens, which is all that vLLM tells, and leave the forced markers out."""
     spec, stream, trace = subject.spec, DecodeStream(skip_special_tokens=False), []
     for token, logits in zip(ids, top, strict=True):

@@ -9,7 +9,7 @@ from . import pool
 from .answers import MAX_ANSWER_LENGTH, boxed_answer, gold_answer
 from .notation import plain_verdict, tidy
 
-DEADLINE = 5.0  # CPU seconds for one comparison, from when a subprocess takes it up
+GRADER_SECONDS = 5.0  # CPU seconds for one comparison, from when a subprocess takes it up
 
 
 def is_correct(response: str, gold: object) -> bool:
@@ -17,7 +17,7 @@ def is_correct(response: str, gold: object) -> bool:
     return bool(grade(response, gold))
 
 
-def grade(response: str, gold: object, grader: str | None = None, seconds: float = DEADLINE) -> bool | None:
+def grade(response: str, gold: object, grader: str | None = None, seconds: float = GRADER_SECONDS) -> bool | None:
     """As `is_correct`, but None when time or memory ran out. `grader` names a function to ask instead."""
     if grader is not None:
         return pool.call(grader, seconds, response, str(gold))

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import HyReaError
 
-PROCESSES = min(8, len(os.sched_getaffinity(0)))
+MAX_PROCESSES = min(8, len(os.sched_getaffinity(0)))
 # The two deadlines, and C code that has met the memory cap or the end of its stack.
 _LIMITS = (signal.SIGPROF, signal.SIGALRM, signal.SIGSEGV, signal.SIGABRT)
 _pools: dict[tuple[Any, ...], "_Pool"] = {}
@@ -24,7 +24,7 @@ def call(name: str | None, seconds: float, *arguments: str) -> bool | None:
     return _pool(os.getpid(), name, seconds).call(arguments)
 
 
-class Worker:
+class GraderProcess:
     def __init__(self, name: str | None, seconds: float) -> None:
         self._command = [sys.executable, "-m", f"{__package__}.worker", json.dumps([seconds, name])]
         self._title = f"The grader {name}" if name else "The grader"
@@ -81,8 +81,8 @@ class _Pool:
     """It grows while callers wait, by one process at a time: starting one costs as much as a hundred comparisons."""
 
     def __init__(self, name: str | None, seconds: float) -> None:
-        self._unstarted = [Worker(name, seconds) for _ in range(PROCESSES)]
-        self._idle: LifoQueue[Worker] = LifoQueue()  # the last one used has the warmest caches
+        self._unstarted = [GraderProcess(name, seconds) for _ in range(MAX_PROCESSES)]
+        self._idle: LifoQueue[GraderProcess] = LifoQueue()  # the last one used has the warmest caches
         self._growing = threading.Lock()
 
     def call(self, arguments: tuple[str, ...]) -> bool | None:

@@ -10,8 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import sympy
-from latex2sympy2_extended.antlr_parser import PSParser  # noqa: F401  (the patch table reaches it here)
-from math_verify import LatexExtractionConfig, grader, parse, verify  # noqa: F401  (the patch table reaches `grader` here)
+from math_verify import LatexExtractionConfig, parse, verify
 
 from .notation import plain_verdict
 

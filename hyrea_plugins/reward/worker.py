@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from .. import hook
-from ..functions import find_function
+from ..utils.user_functions import load_function
 
 MEMORY_LIMIT = 1 << 30  # bytes, on top of what the imports take
 WAITING_FACTOR = 6  # the deadline is in CPU time, so a busy machine fails no answer; a wait may be this much longer
@@ -46,11 +46,11 @@ def serve(seconds: float, name: str | None) -> None:
 
 def _load(name: str | None) -> Callable[..., Any]:
     if name is not None:
-        return find_function(name, "hyrea.grader")
-    hook.install()
+        return load_function(name, "hyrea.grader")
     gc.disable()  # sympy's import makes no garbage, and looking for some takes a fifth of its time
     from . import verdict
 
+    hook.require("math-verify")
     verdict.check_parser()
     gc.freeze()
     gc.enable()

@@ -7,7 +7,7 @@ prefill, preemption, prefix caching and spans in prompts exact.
 
 from typing import Any
 
-from ..spec import Spec, find_spec
+from ..method.spec import Spec, find_spec
 
 
 def engine_spec(vllm_config: Any) -> Spec | None:

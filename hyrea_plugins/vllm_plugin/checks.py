@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import HyReaError
-from ..guard import Ticket, require_vllm
-from ..spec import Spec
-from ..versions import check_version
+from ..method.spec import Spec
+from ..transformers_plugin.guard import Ticket, require_vllm
+from ..utils.frameworks import check_version
 from . import engine_spec
 
 # Each feature, and the settings that turn it on in one version or another.
@@ -44,9 +44,9 @@ def config_post_init(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 def _refuse_inexact_features(config: Any) -> None:
-    from ..layer import check_config
+    from ..latent_forward.supported_models import check_model_config
 
-    check_config(config.model_config.hf_config)
+    check_model_config(config.model_config.hf_config)
 
     def setting(path: str) -> Any:
         return functools.reduce(lambda section, name: getattr(section, name, None), path.split("."), config)

@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from ..decoding import PLACEHOLDER, ZEROS, DecodingRule
 from ..errors import HyReaError
-from ..spec import Spec
+from ..method.decoding import PLACEHOLDER, ZEROS, DecodingRule
+from ..method.spec import Spec
 from .recorder import Recorder
 
 SET_CONTROL = "hyrea_set_control"  # the worker method

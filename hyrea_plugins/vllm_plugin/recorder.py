@@ -1,7 +1,7 @@
 """Hands each response's latent vectors back to a trainer.
 
-The trainer calls the worker method `START` once, tags each request with `tag`, and when one has finished passes the
-result of the worker method `TAKE` to `unpack`. An engine that never got `START` ignores tags, so a server's clients
+The trainer calls the worker method `START_RECORDING` once, tags each request with `request_tag`, and when one has finished passes the
+result of the worker method `TAKE_LATENTS` to `unpack_latents`. An engine that never got `START_RECORDING` ignores tags, so a server's clients
 cannot make it hold anything.
 """
 
@@ -12,19 +12,19 @@ import torch
 
 from ..errors import HyReaError
 
-START, TAKE = "hyrea_start_recording", "hyrea_take_latents"
+START_RECORDING, TAKE_LATENTS = "hyrea_start_recording", "hyrea_take_latents"
 _TAG = "hyrea_recording"
 _PENDING_ROWS = 4096  # hidden states; at most twice as many wait on the device to have the latents picked out
 
 Recording = tuple[list[int], bytes]  # the latents' positions, and their vectors in the model's dtype
 
 
-def tag(name: str) -> dict[str, str]:
+def request_tag(name: str) -> dict[str, str]:
     """`extra_args` for the sampling parameters of one request with n = 1."""
     return {_TAG: name}
 
 
-def unpack(
+def unpack_latents(
     recording: Recording, prompt_length: int, response: Sequence[int], latent_id: int, model_config: Any
 ) -> torch.Tensor:
     """The input of each `<latent>` in the response, [latents, hidden]."""

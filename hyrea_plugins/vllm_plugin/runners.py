@@ -29,8 +29,8 @@ def init_device(stock: Callable[..., None]) -> Callable[..., None]:
                 runner.__class__ = _runner_v1(type(runner))
                 _extend_sampler(runner.sampler, feedback)
             setattr(worker, SET_CONTROL, feedback.set_control)
-            setattr(worker, recorder.START, feedback.recorder.start)
-            setattr(worker, recorder.TAKE, feedback.recorder.take)
+            setattr(worker, recorder.START_RECORDING, feedback.recorder.start)
+            setattr(worker, recorder.TAKE_LATENTS, feedback.recorder.take)
 
     return with_feedback
 

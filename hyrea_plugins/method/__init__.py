@@ -1,0 +1,1 @@
+"""The rules of HyRea, on torch and transformers alone. Start with `reference.py`."""

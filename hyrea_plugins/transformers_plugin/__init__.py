@@ -1,0 +1,1 @@
+"""Makes transformers and PEFT decode, save and load HyRea models."""

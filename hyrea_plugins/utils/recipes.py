@@ -1,0 +1,26 @@
+"""`hyrea init`: a folder from which the documented training commands work."""
+
+from importlib.resources import files
+from pathlib import Path
+
+from ..errors import HyReaError
+
+RECIPES = Path(str(files("hyrea_plugins.recipes")))
+
+
+def run_init(folder: Path) -> None:
+    """A recipe that has been edited is never overwritten."""
+    sources = [path for path in sorted(RECIPES.iterdir()) if path.suffix in (".yaml", ".json")]
+    contents = {folder / "examples" / path.name: path.read_bytes() for path in sources}
+    if edited := [str(path) for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
+        raise HyReaError(f"Nothing was written, since these files would be overwritten: {', '.join(edited)}.")
+    (folder / "examples").mkdir(parents=True, exist_ok=True)
+    for path, content in contents.items():
+        path.write_bytes(content)
+    print(
+        f"The recipes are in {folder / 'examples'}. From {folder}, run:\n\n"
+        "  llamafactory-cli train examples/hyrea_sft.yaml\n\n"
+        "and then, under EasyR1 or under upstream verl:\n\n"
+        "  python -m verl.trainer.main config=examples/hyrea_grpo.yaml\n"
+        "  python -m verl.trainer.main_ppo --config-dir examples --config-name hyrea_grpo_verl"
+    )

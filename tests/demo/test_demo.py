@@ -1,0 +1,79 @@
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hyrea_plugins import split_steps
+from hyrea_plugins.cli import main
+from hyrea_plugins.demo.processes import supervised
+from hyrea_plugins.demo.task import make_problems
+from tests.support import tiny
+
+HYREA = str(Path(sys.executable).with_name("hyrea"))
+
+
+def test_each_step_needs_the_result_of_the_one_before():
+    problems = make_problems(2000, seed=0)
+    assert len({re.sub(r"[a-z]+\.", "", row["problem"], count=1) for row in problems}) == 2000
+    for row in problems[:100]:
+        count = re.search(r"\d", row["problem"]).group()
+        *steps, answer = split_steps(row["solution"])
+        for step in steps:
+            formula, result = re.search(r"leaves (.*) = (\d)", step).groups()
+            assert count in formula.split()
+            assert eval(formula) == int(result)
+            count = result
+        assert (len(steps), answer, row["answer"]) == (5, rf"\boxed{{{count}}}", count)
+
+
+def test_an_orphan_in_a_session_of_its_own_is_killed(tmp_path):
+    command = ["sh", "-c", "setsid sleep 300 & echo $!"]
+    with supervised(command, tmp_path / "log", tmp_path, {"PATH": "/usr/bin:/bin"}) as process:
+        process.wait()
+        orphan = psutil.Process(int((tmp_path / "log").read_text()))
+        assert orphan.is_running()
+    assert not orphan.is_running()
+
+
+@tiny.needs_verl
+def test_ctrl_c_leaves_no_process(tmp_path):
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    demo = subprocess.Popen([HYREA, "demo", "--output", tmp_path], preexec_fn=as_in_a_terminal)
+    while demo.poll() is None and not (tmp_path / "logs" / "sft.log").exists():
+        time.sleep(0.2)
+    time.sleep(1)
+    children = psutil.Process(demo.pid).children(recursive=True)
+    demo.send_signal(signal.SIGINT)
+    assert demo.wait(timeout=60) == 130
+    assert children
+    assert not any(child.is_running() for child in children)
+
+
+@tiny.needs_verl
+def test_a_folder_in_use_is_not_overwritten(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # leave pytest's handlers alone
+    (tmp_path / "train.jsonl").write_text("mine")
+    assert main(["demo", "--output", str(tmp_path)]) == 1
+    assert "not an empty folder" in capsys.readouterr().err
+    assert (tmp_path / "train.jsonl").read_text() == "mine"
+
+
+@tiny.needs_verl
+@pytest.mark.slow
+def test_the_demo_saves_tokens_at_the_same_accuracy(tmp_path):
+    output = subprocess.run([HYREA, "demo", "--output", tmp_path], capture_output=True, text=True, check=True).stdout
+    rows = re.findall(
+        r"^(?:SFT|HyRea).*? +([\d.]+) +[\d.]+ to [\d.]+ +([\d.]+) +([\d.]+) +[\d.]+%$", output, re.MULTILINE
+    )
+    (sft_accuracy, sft_tokens, _), _, (accuracy, tokens, switches) = ([float(x) for x in row] for row in rows)
+    assert accuracy > max(90, sft_accuracy - 2)
+    assert tokens <= 0.6 * sft_tokens
+    assert switches >= 1
+    assert "Rewards during GRPO" in (tmp_path / "eval" / "report.html").read_text()
