@@ -6,7 +6,7 @@ hyrea:
 
 data:
   train_files: hiyouga/math12k@train
-  # The same source, so validation rows are held out of it. math12k's own test split is the MATH-500 benchmark.
+  # Naming the training data here holds validation rows out of it. Avoid math12k's test split: it is MATH-500.
   val_files: ${data.train_files}
   prompt_key: problem
   answer_key: answer

@@ -1,11 +1,11 @@
 # GRPO for Qwen2.5-32B under EasyR1, on 8 H200s:  python -m verl.trainer.main config=examples/hyrea_grpo_32b.yaml
-# docs/scaling.md has the memory arithmetic.
+# docs/scaling.md calculates the memory that it needs.
 
 hyrea: {}  # the default reward
 
 data:
   train_files: hiyouga/math12k@train
-  # The same source, so validation rows are held out of it. math12k's own test split is the MATH-500 benchmark.
+  # Naming the training data here holds validation rows out of it. Avoid math12k's test split: it is MATH-500.
   val_files: ${data.train_files}
   prompt_key: problem
   answer_key: answer

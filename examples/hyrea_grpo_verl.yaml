@@ -15,7 +15,7 @@ hyrea:
 
 data:
   train_files: hiyouga/math12k@train
-  # The same source, so validation rows are held out of it. math12k's own test split is the MATH-500 benchmark.
+  # Naming the training data here holds validation rows out of it. Avoid math12k's test split: it is MATH-500.
   val_files: ${data.train_files}
   prompt_key: problem
   answer_key: answer
@@ -50,7 +50,7 @@ actor_rollout_ref:
       default_agent_loop: hyrea
 
 reward:
-  num_workers: 0  # the agent loop scores its own responses
+  num_workers: 0  # the agent loop computes the rewards itself
 
 trainer:
   project_name: hyrea

@@ -1,6 +1,6 @@
 # GRPO for Qwen2.5-32B under upstream verl, on 8 H200s:
 #   python -m verl.trainer.main_ppo --config-dir examples --config-name hyrea_grpo_verl_32b
-# docs/scaling.md has the memory arithmetic.
+# docs/scaling.md calculates the memory that it needs.
 
 defaults:
   - hyrea_grpo_verl

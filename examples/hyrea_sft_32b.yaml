@@ -1,5 +1,5 @@
 # The cold start for Qwen2.5-32B on 8 H200s:  llamafactory-cli train examples/hyrea_sft_32b.yaml
-# docs/scaling.md has the memory arithmetic.
+# docs/scaling.md calculates the memory that it needs.
 
 model_name_or_path: Qwen/Qwen2.5-32B-Instruct
 stage: hyrea
@@ -7,7 +7,7 @@ do_train: true
 finetuning_type: full
 
 hyrea:
-  gather_share: 0.5  # lower it if the first pass runs out of memory
+  gather_share: 0.5  # the share of free memory for gathered layers; lower it if the first pass runs out of memory
 
 dataset_dir: examples
 dataset: numina_math_cot,metamathqa
@@ -19,10 +19,10 @@ dataloader_num_workers: 2
 learning_rate: 4.0e-7
 lr_scheduler_type: constant_with_warmup
 warmup_steps: 100
-num_train_epochs: 1  # passes per stage
+num_train_epochs: 1  # epochs in each stage
 per_device_train_batch_size: 4
 bf16: true
-ddp_timeout: 36000  # the other ranks wait while the first prepares the data
+ddp_timeout: 36000  # the other ranks wait while the first rank tokenises the data
 deepspeed:
   train_batch_size: auto
   train_micro_batch_size_per_gpu: auto

@@ -11,7 +11,7 @@ hyrea:
 
 dataset_dir: examples
 dataset: numina_math_cot,metamathqa
-# With no `template`, LLaMA-Factory reads the model's own. This message is saved as that template's default.
+# With no `template`, LLaMA-Factory uses the model's chat template. This system message is saved as its default.
 default_system: Reason step by step, and put your final answer in \boxed{}.
 cutoff_len: 2048
 preprocessing_num_workers: 16
@@ -20,12 +20,12 @@ dataloader_num_workers: 2
 learning_rate: 4.0e-7
 lr_scheduler_type: constant_with_warmup
 warmup_steps: 100
-num_train_epochs: 1  # passes per stage
+num_train_epochs: 1  # epochs in each stage
 per_device_train_batch_size: 4
 gradient_accumulation_steps: 1
 bf16: true
 disable_gradient_checkpointing: false
-ddp_timeout: 36000  # the other ranks wait while the first prepares the data
+ddp_timeout: 36000  # the other ranks wait while the first rank tokenises the data
 deepspeed:
   train_batch_size: auto
   train_micro_batch_size_per_gpu: auto
