@@ -1,62 +1,94 @@
-"""What LoRA needs: the markers' rows train and are saved with the adapter, which also brings its own tokenizer."""
+"""What LoRA needs: the adapter trains and saves the markers' embeddings, and brings its own tokenizer."""
+
+from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.method.spec import find_spec, require_spec
 
-from .checks import Recipe, fsdp_version, shards_weights
 from .hub import hub_options
+from .recipe import Recipe, fsdp_version, shards_weights
 
-_TABLES = ("embed_tokens", "lm_head")
+if TYPE_CHECKING:
+    from llamafactory.hparams import ModelArguments
+    from llamafactory.model.loader import TokenizerModule
+    from peft import LoraConfig
+    from transformers import PretrainedConfig
+
+_EMBEDDINGS = "embed_tokens"
+_EMBEDDINGS_AND_HEAD = (_EMBEDDINGS, "lm_head")
 
 
-def check_lora(recipe: Recipe, config: Any, model_args: Any) -> None:
+def check_lora(recipe: Recipe, config: PretrainedConfig, model_args: ModelArguments) -> None:
+    """Refuses the LoRA settings under which the markers' embeddings would not be trained or saved."""
     if recipe.get("finetuning_type") == "full":
         return
     if fsdp_version(recipe) == 1:
-        raise HyReaError("Under FSDP 1, PEFT hangs when it saves the markers' rows. Use LoRA with FSDP 2 or ZeRO-3.")
-    if any(table in str(recipe.get("lora_target")) for table in _TABLES):
+        raise HyReaError(
+            "Under FSDP 1, PEFT hangs when it saves the markers' embeddings. Use LoRA with FSDP 2 or ZeRO-3."
+        )
+    if _names_embeddings_or_head(recipe.get("lora_target")):
         raise HyReaError("`lora_target` cannot name embed_tokens or lm_head, where the markers' rows are trained.")
-    trains_tables = any(table in str(recipe.get("additional_target")) for table in _TABLES) or model_args.resize_vocab
-    if config.tie_word_embeddings and (trains_tables or shards_weights(recipe)):
+    trains_embeddings_in_full = (
+        _names_embeddings_or_head(recipe.get("additional_target")) or model_args.resize_vocab or shards_weights(recipe)
+    )
+    if config.tie_word_embeddings and trains_embeddings_in_full:
         raise HyReaError(
             "LoRA would train whole copies of this model's tied embeddings, and lose one of them at export. Use "
             "`finetuning_type: full`, or do without ZeRO-3, FSDP, `additional_target` and `resize_vocab`."
         )
     adapters = model_args.adapter_name_or_path
-    if adapters and not recipe.get("create_new_adapter") and not _is_ours(adapters[-1], model_args):
+    if adapters and not recipe.get("create_new_adapter") and not _is_hyrea_adapter(adapters[-1], model_args):
         raise HyReaError(f"The adapter {adapters[-1]} has no rows for the markers. Set `create_new_adapter: true`.")
 
 
-def train_marker_rows(recipe: Recipe, model_config: Any, lora_config: Any) -> None:
-    """Only those three rows, where PEFT can do that. With sharded weights it cannot, and both tables train whole."""
-    whole = {*(lora_config.modules_to_save or ()), *(_TABLES if shards_weights(recipe) else ())}
-    tables = _TABLES[:1] if model_config.tie_word_embeddings else _TABLES  # PEFT ties the head's rows itself
-    ids = list(require_spec(model_config).marker_ids)
-    lora_config.modules_to_save = sorted(whole) or None
-    lora_config.trainable_token_indices = {table: ids for table in tables if table not in whole} or None
+def train_marker_rows(recipe: Recipe, model_config: PretrainedConfig, lora_config: LoraConfig) -> None:
+    """Makes the adapter train the three markers' rows of the embeddings and of the LM head.
+
+    PEFT cannot train single rows of sharded weights, so there the embeddings and the LM head are trained in full.
+    """
+    trained_in_full = set(lora_config.modules_to_save or ())
+    if shards_weights(recipe):
+        trained_in_full.update(_EMBEDDINGS_AND_HEAD)
+    # With tied embeddings, PEFT ties the head's rows itself.
+    modules = (_EMBEDDINGS,) if model_config.tie_word_embeddings else _EMBEDDINGS_AND_HEAD
+    marker_ids = list(require_spec(model_config).marker_ids)
+    trained_rows = {module: marker_ids for module in modules if module not in trained_in_full}
+    lora_config.modules_to_save = sorted(trained_in_full) or None
+    lora_config.trainable_token_indices = trained_rows or None
 
 
-def adapters_tokenizer(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def load_tokenizer(model_args: Any) -> Any:
-        parts = stock(model_args)
-        if ours := [adapter for adapter in model_args.adapter_name_or_path or () if _is_ours(adapter, model_args)]:
+def load_tokenizer(
+    original: Callable[[ModelArguments], TokenizerModule],
+) -> Callable[[ModelArguments], TokenizerModule]:
+    """If a HyRea adapter is loaded, its tokenizer is used: only that has the markers and the training prompt."""
+
+    @functools.wraps(original)
+    def wrapper(model_args: ModelArguments) -> TokenizerModule:
+        tokenizer_module = original(model_args)
+        adapters = [name for name in model_args.adapter_name_or_path or () if _is_hyrea_adapter(name, model_args)]
+        if adapters:
             from llamafactory.model.patcher import patch_tokenizer
             from transformers import AutoTokenizer
 
-            options = {"subfolder": model_args.adapter_folder or "", "padding_side": "right", **hub_options(model_args)}
-            parts["tokenizer"] = AutoTokenizer.from_pretrained(ours[-1], **options)
-            patch_tokenizer(parts["tokenizer"], model_args)
-        return parts
+            tokenizer = AutoTokenizer.from_pretrained(
+                adapters[-1], subfolder=model_args.adapter_folder or "", padding_side="right", **hub_options(model_args)
+            )
+            patch_tokenizer(tokenizer, model_args)
+            tokenizer_module["tokenizer"] = tokenizer
+        return tokenizer_module
 
-    return load_tokenizer
+    return wrapper
 
 
-def _is_ours(adapter: str, model_args: Any) -> bool:
+def _names_embeddings_or_head(targets: object) -> bool:
+    return any(module in str(targets) for module in _EMBEDDINGS_AND_HEAD)
+
+
+def _is_hyrea_adapter(adapter: str, model_args: ModelArguments) -> bool:
     from peft import PeftConfig
 
     try:

@@ -1,50 +1,69 @@
 """Makes the tokenizer's chat template build the training prompt, so that GRPO and serving ask in the same words."""
 
+from __future__ import annotations
+
 import functools
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.method.spec import LATENT
 
-_QUESTION = [{"role": "user", "content": "What is 1 + 1?"}]
+if TYPE_CHECKING:
+    from llamafactory.data import Template
+    from llamafactory.hparams import DataArguments
+    from transformers import PreTrainedTokenizerBase
+
+    GetTemplate = Callable[[PreTrainedTokenizerBase, DataArguments], Template]
+
+_QUESTION = {"role": "user", "content": "What is 1 + 1?"}
+_ANSWER = {"role": "assistant", "content": "2"}
 
 
-def save_prompt_as_default(template: Any, tokenizer: Any) -> None:
-    """Keeps as much of the model's own chat template as gives LLaMA-Factory's prompt ids."""
-    trained, _ = template.encode_oneturn(tokenizer, [*_QUESTION, {"role": "assistant", "content": "2"}])
-    own = tokenizer.chat_template if isinstance(tokenizer.chat_template, str) else ""
-    system = json.dumps([{"role": "system", "content": template.default_system}], ensure_ascii=False)
-    with_system = f"{{% if messages[0]['role'] != 'system' %}}{{% set messages = {system} + messages %}}{{% endif %}}"
-    candidates = [own, with_system + own] if own else []
-    for candidate in [*candidates, template._get_jinja_template(tokenizer)]:
-        text = tokenizer.apply_chat_template(
-            _QUESTION, chat_template=candidate, add_generation_prompt=True, tokenize=False
+def save_training_prompt(template: Template, tokenizer: PreTrainedTokenizerBase) -> None:
+    """Sets `tokenizer.chat_template` to one that gives the prompt ids that LLaMA-Factory's `template` trains on."""
+    training_ids, _ = template.encode_oneturn(tokenizer, [_QUESTION, _ANSWER])
+    for chat_template in _candidate_chat_templates(template, tokenizer):
+        prompt = tokenizer.apply_chat_template(
+            [_QUESTION], chat_template=chat_template, add_generation_prompt=True, tokenize=False
         )
-        if tokenizer.encode(text, add_special_tokens=False) == trained:
-            tokenizer.chat_template = candidate
+        if tokenizer.encode(prompt, add_special_tokens=False) == training_ids:
+            tokenizer.chat_template = chat_template
             return
     raise HyReaError(
-        f"No chat template reproduces this `template`'s prompt, {tokenizer.decode(trained)!r}, so the model would be "
-        "asked in other words after training. Choose another `template`."
+        f"No chat template reproduces this `template`'s prompt, {tokenizer.decode(training_ids)!r}, so the model would "
+        "be asked in other words after training. Choose another `template`."
     )
 
 
-def keep_saved_prompt(stock: Callable[..., Any]) -> Callable[..., Any]:
-    """For a HyRea checkpoint, the saved chat template stays, and its system message is the default."""
+def _candidate_chat_templates(template: Template, tokenizer: PreTrainedTokenizerBase) -> list[str]:
+    """The model's own, then that with the recipe's default system message, and last the one LLaMA-Factory writes."""
+    generated = template._get_jinja_template(tokenizer)
+    models_own = tokenizer.chat_template
+    if not models_own or not isinstance(models_own, str):
+        return [generated]
+    system = json.dumps([{"role": "system", "content": template.default_system}], ensure_ascii=False)
+    add_system = f"{{% if messages[0]['role'] != 'system' %}}{{% set messages = {system} + messages %}}{{% endif %}}"
+    return [models_own, add_system + models_own, generated]
 
-    @functools.wraps(stock)
-    def get_template_and_fix_tokenizer(tokenizer: Any, data_args: Any) -> Any:
-        saved = tokenizer.chat_template
-        if not isinstance(saved, str) or LATENT not in tokenizer.get_added_vocab():
-            return stock(tokenizer, data_args)
+
+def get_template_and_fix_tokenizer(original: GetTemplate) -> GetTemplate:
+    """For a HyRea checkpoint, the saved chat template stays, and its system message becomes the default."""
+
+    @functools.wraps(original)
+    def wrapper(tokenizer: PreTrainedTokenizerBase, data_args: DataArguments) -> Template:
+        saved_chat_template = tokenizer.chat_template
+        if not isinstance(saved_chat_template, str) or LATENT not in tokenizer.get_added_vocab():
+            return original(tokenizer, data_args)
         from llamafactory.data.template import parse_template
 
-        system = parse_template(tokenizer).default_system
-        template = stock(tokenizer, data_args)
-        tokenizer.chat_template = saved
-        return template if data_args.default_system is not None else replace(template, default_system=system)
+        saved_system = parse_template(tokenizer).default_system
+        template = original(tokenizer, data_args)
+        tokenizer.chat_template = saved_chat_template
+        if data_args.default_system is not None:
+            return template
+        return replace(template, default_system=saved_system)
 
-    return get_template_and_fix_tokenizer
+    return wrapper

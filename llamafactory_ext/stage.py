@@ -1,112 +1,157 @@
-"""Runs `stage: hyrea` as LLaMA-Factory's SFT workflow, with our data and trainer. Other stages are untouched."""
+"""Runs `stage: hyrea` as LLaMA-Factory's SFT workflow, with our data and our trainer. Other stages are untouched.
+
+Each public function below but `cold_start_job` is a wrapper in the patch table, in the order in which a run reaches
+them. This module loads while LLaMA-Factory is still being imported, so the wrappers import the rest as they run.
+"""
+
+from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hyrea_plugins.cold_start.curriculum import ColdStartOptions
+from hyrea_plugins.cold_start.options import ColdStartOptions
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
 from hyrea_plugins.utils.frameworks import check_version
 from hyrea_plugins.utils.recipe_options import parse_options
 
-from .checks import Recipe, check_recipe
+from .checks import check_recipe
+from .recipe import Recipe, fsdp_version, zero_stage
+
+if TYPE_CHECKING:
+    from llamafactory.data import Template
+    from llamafactory.data.processor import DatasetProcessor
+    from llamafactory.hparams import DataArguments, ModelArguments
+    from peft import LoraConfig, PeftModel
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
+
+Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Job:
-    recipe: Recipe  # as stock SFT's
+class ColdStartJob:
+    recipe: Recipe  # as stock SFT reads it: with `stage: sft`, and no `hyrea:` section
     options: ColdStartOptions
 
 
-_job: ContextVar[Job | None] = ContextVar("hyrea_cold_start", default=None)
+_current_job: ContextVar[ColdStartJob | None] = ContextVar("hyrea_cold_start", default=None)
 
 
 @contextmanager
-def cold_start(recipe: Recipe) -> Iterator[Job]:
-    """Checks the recipe. Inside, the wrappers below are at work."""
+def cold_start_job(recipe: Recipe) -> Iterator[ColdStartJob]:
+    """Checks the recipe and the installation. The wrappers below act only inside this context."""
     if recipe.get("stage") != "hyrea":
         raise HyReaError(
             "Only a recipe with `stage: hyrea` is a cold start and reads `hyrea:` options. Set that stage."
         )
     check_version("llamafactory")
-    require("llamafactory", "transformers", "peft")
-    recipe = {**recipe, "stage": "sft"}
-    job = Job(recipe, parse_options(ColdStartOptions, recipe.pop("hyrea", None)))
-    check_recipe(recipe, job.options)
-    token = _job.set(job)
+    require("llamafactory", "transformers", "peft", "torch")
+    sft_recipe = {**recipe, "stage": "sft"}
+    options = parse_options(ColdStartOptions, sft_recipe.pop("hyrea", None))
+    check_recipe(sft_recipe, options)
+    if fsdp_version(sft_recipe) == 1:
+        require("torch-fsdp")
+    if zero_stage(sft_recipe) == 3:
+        require("deepspeed")
+
+    job = ColdStartJob(sft_recipe, options)
+    token = _current_job.set(job)
     try:
         yield job
     finally:
-        _job.reset(token)
+        _current_job.reset(token)
 
 
-def training_function(stock: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(stock)
-    def train(config: dict[str, Any]) -> None:
+def training_function(original: Callable[[dict[str, Any]], None]) -> Callable[[dict[str, Any]], None]:
+    """Opens a job for a recipe that has `stage: hyrea` or `hyrea:` options."""
+
+    @functools.wraps(original)
+    def wrapper(config: dict[str, Any]) -> None:
         recipe = config.get("args")
         if not isinstance(recipe, dict) or (recipe.get("stage") != "hyrea" and "hyrea" not in recipe):
-            return stock(config)
-        with cold_start(recipe) as job:
-            return stock({**config, "args": job.recipe})
-
-    return train
-
-
-def _in_a_cold_start(ours: Callable[..., Any]) -> Callable[[Any], Any]:
-    """Makes a wrapper from a function of the job, the stock symbol and its arguments."""
-
-    def wrapper(stock: Any) -> Callable[..., Any]:
-        @functools.wraps(stock, updated=())
-        def either(*args: Any, **kwargs: Any) -> Any:
-            job = _job.get()
-            return stock(*args, **kwargs) if job is None else ours(job, stock, *args, **kwargs)
-
-        return either
+            return original(config)
+        with cold_start_job(recipe) as job:
+            return original({**config, "args": job.recipe})
 
     return wrapper
 
 
-@_in_a_cold_start
-def dataset_processor(job: Job, stock: Any, *args: Any, **kwargs: Any) -> Any:
+def _only_in_a_cold_start(replacement: Function) -> Callable[[Function], Function]:
+    """Makes a wrapper that calls `replacement(job, original, ...)` inside a job, and the original outside one."""
+
+    def wrap(original: Function) -> Function:
+        @functools.wraps(original, updated=())
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            job = _current_job.get()
+            if job is None:
+                return original(*args, **kwargs)
+            return replacement(job, original, *args, **kwargs)
+
+        return wrapper
+
+    return wrap
+
+
+@_only_in_a_cold_start
+def get_dataset(
+    job: ColdStartJob,
+    original: Function,
+    template: Template,
+    model_args: ModelArguments,
+    data_args: DataArguments,
+    args: TrainingArguments,
+    **kwargs: Any,
+) -> dict[str, object]:
+    """Prepares and scores the data. The workflow passes the result to the trainer, as keyword arguments."""
+    from .preparation import prepare_data
+
+    load_datasets = functools.partial(original, template, model_args, data_args, args, **kwargs)
+    prepared = prepare_data(job.recipe, job.options, load_datasets, kwargs["tokenizer"], model_args, args)
+    return {"prepared": prepared, "eval_dataset": prepared.evaluation}  # the workflow itself reads the latter's names
+
+
+@_only_in_a_cold_start
+def get_dataset_processor(job: ColdStartJob, original: Function, *args: Any, **kwargs: Any) -> DatasetProcessor:
+    """Gives a processor that also finds each row's steps, and saves the training prompt in the tokenizer."""
     from .processor import StepProcessor
-    from .prompt import save_prompt_as_default
+    from .prompt import save_training_prompt
 
-    plain = stock(*args, **kwargs)
-    save_prompt_as_default(plain.template, plain.tokenizer)
-    return StepProcessor.like(plain, job.options.splitter)
-
-
-@_in_a_cold_start
-def get_dataset(job: Job, stock: Any, template: Any, model_args: Any, data_args: Any, args: Any, **kwargs: Any) -> Any:
-    from .preparation import prepare
-
-    load = functools.partial(stock, template, model_args, data_args, args, **kwargs)
-    prepared = prepare(job.recipe, job.options, load, kwargs["tokenizer"], model_args, args)
-    return {"prepared": prepared, "eval_dataset": prepared.evaluation}  # the workflow reads the latter's names
+    stock = original(*args, **kwargs)
+    save_training_prompt(stock.template, stock.tokenizer)
+    return StepProcessor.from_stock(stock, job.options.splitter)
 
 
-@_in_a_cold_start
-def patch_model(job: Job, stock: Any, model: Any, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+@_only_in_a_cold_start
+def patch_model(
+    job: ColdStartJob,
+    original: Function,
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    """Adds the markers, after the model has loaded and before any adapter does."""
     from hyrea_plugins.method.markers import add_markers
 
-    stock(model, tokenizer, *args, **kwargs)
-    add_markers(model, tokenizer, job.options.span_length())
+    original(model, tokenizer, *args, **kwargs)
+    add_markers(model, tokenizer, job.options.latents_at(job.options.last_stage))
 
 
-@_in_a_cold_start
-def get_peft_model(job: Job, stock: Any, model: Any, config: Any) -> Any:
+@_only_in_a_cold_start
+def get_peft_model(job: ColdStartJob, original: Function, model: PreTrainedModel, config: LoraConfig) -> PeftModel:
+    """Makes a new adapter train the markers' embeddings too."""
     from .lora import train_marker_rows
 
     train_marker_rows(job.recipe, model.config, config)
-    return stock(model, config)
+    return original(model, config)
 
 
-@_in_a_cold_start
-def trainer_class(job: Job, stock: Any, **kwargs: Any) -> Any:
+@_only_in_a_cold_start
+def make_trainer(job: ColdStartJob, original: Function, **kwargs: Any) -> Trainer:
     from .trainer import ColdStartTrainer
 
     return ColdStartTrainer(job.recipe, job.options, **kwargs)

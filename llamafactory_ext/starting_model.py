@@ -1,4 +1,6 @@
-"""The model that ranks the steps: a whole copy of the starting model, loaded only if some rows are not yet scored."""
+"""The model that scores the steps: a whole copy of the starting model, loaded only if some rows are not yet scored."""
+
+from __future__ import annotations
 
 import contextvars
 import copy
@@ -6,7 +8,7 @@ import gc
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 import transformers
@@ -23,56 +25,72 @@ from hyrea_plugins.utils.fingerprint import model_fingerprint
 
 from .hub import hub_options
 
-FITS = 0.85  # of the free memory; a larger model is streamed from the host's
+if TYPE_CHECKING:
+    from llamafactory.hparams import ModelArguments
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase, TrainingArguments
+
+MAX_MEMORY_SHARE = 0.85  # of the device's free memory; a larger model is streamed from the host's
 
 
 class StartingModel:
-    def __init__(self, tokenizer: Any, model_args: Any, args: Any) -> None:
-        self._tokenizer, self._model_args, self._args = tokenizer, model_args, args
-        self._model: Any = None
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, model_args: ModelArguments, args: TrainingArguments) -> None:
+        self._tokenizer = tokenizer
+        self._model_args = model_args
+        self._args = args
+        self._dtype = model_args.compute_dtype or torch.float32
+        self._model: PreTrainedModel | None = None
         self.fingerprint = model_fingerprint(
             model_args.model_name_or_path,
-            model_args.adapter_name_or_path or (),
-            model_args.adapter_folder,
+            adapters=model_args.adapter_name_or_path or (),
+            adapter_subfolder=model_args.adapter_folder,
             **hub_options(model_args),
         )
 
     def score(self, blocks: Blocks) -> Entropies:
-        settings = self._model_args
-        dtype = settings.compute_dtype or torch.float32
-        rope = settings.rope_scaling and f"{settings.rope_scaling} {settings.model_max_length}"
-        name = hashlib.sha256(f"{self.fingerprint} {dtype} {rope}".encode()).hexdigest()
         show_progress = self._args.should_log and not self._args.disable_tqdm
-        return score_blocks(blocks, name, lambda: self._get(dtype), self._args.device, show_progress)
+        return score_blocks(blocks, self._cache_key(), self._get_model, self._args.device, show_progress)
 
     def release(self) -> None:
-        """Also makes the random state the same whether or not a model was loaded."""
+        """Frees the model. It also resets the random state, so that training is the same whether or not one loaded."""
         if self._model is not None:
             self._model = None
             gc.collect()
             clear_device_cache()
         transformers.set_seed(self._args.seed)
 
-    def _get(self, dtype: torch.dtype) -> Any:
+    def _cache_key(self) -> str:
+        """A hash of all that decides the scores of given token ids."""
+        rope = self._model_args.rope_scaling
+        if rope:
+            rope = f"{rope} {self._model_args.model_max_length}"
+        return hashlib.sha256(f"{self.fingerprint} {self._dtype} {rope}".encode()).hexdigest()
+
+    def _get_model(self) -> PreTrainedModel:
         if self._model is None:
-            settings, device = copy.copy(self._model_args), self._args.device
-            settings.device_map = None
-            with _unsharded():  # and in an empty context, where LLaMA-Factory does not know of the cold start
-                model = contextvars.Context().run(load_model, self._tokenizer, settings, FinetuningArguments())
-            for weight in model.parameters():  # not the buffers: RoPE's must stay in float32
-                weight.data = weight.data.to(dtype)
-            fits = model.get_memory_footprint() < FITS * free_bytes(device)
-            self._model = model.to(device) if fits else cpu_offload(model, device)
+            self._model = self._load_model()
         return self._model
+
+    def _load_model(self) -> PreTrainedModel:
+        model_args = copy.copy(self._model_args)
+        model_args.device_map = None
+        with _without_sharding():
+            # An empty context has no cold-start job, so LLaMA-Factory loads the model as it is, with no markers added.
+            model = contextvars.Context().run(load_model, self._tokenizer, model_args, FinetuningArguments())
+        for weight in model.parameters():  # not the buffers: RoPE's must stay in float32
+            weight.data = weight.data.to(self._dtype)
+        device = self._args.device
+        if model.get_memory_footprint() < MAX_MEMORY_SHARE * free_bytes(device):
+            return model.to(device)
+        return cpu_offload(model, device)
 
 
 @contextmanager
-def _unsharded() -> Iterator[None]:
-    """transformers shards, or leaves empty, any model that loads while ZeRO-3 or FSDP is set up."""
-    config = deepspeed._hf_deepspeed_config_weak_ref
+def _without_sharding() -> Iterator[None]:
+    """Otherwise transformers would shard, or leave empty, any model that loads while ZeRO-3 or FSDP is set up."""
+    deepspeed_config = deepspeed._hf_deepspeed_config_weak_ref
     deepspeed.unset_hf_deepspeed_config()
     try:
         with patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="false"):
             yield
     finally:
-        deepspeed._hf_deepspeed_config_weak_ref = config
+        deepspeed._hf_deepspeed_config_weak_ref = deepspeed_config

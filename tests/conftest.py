@@ -52,3 +52,20 @@ def settings(plain_checkpoint, tmp_path):
 
     with mock.patch.dict(os.environ):
         yield sft.settings(plain_checkpoint, tmp_path)
+
+
+@pytest.fixture
+def scored(monkeypatch, tmp_path):
+    """Gives the test an empty cache. Returns a list that gets the number of rows in each block that is scored."""
+    from hyrea_plugins.cold_start import entropy_cache
+
+    monkeypatch.setenv("HYREA_CACHE", str(tmp_path / "cache"))
+    sizes = []
+    original = entropy_cache.step_entropies
+
+    def step_entropies(model, rows, *args):
+        sizes.append(len(rows))
+        return original(model, rows, *args)
+
+    monkeypatch.setattr(entropy_cache, "step_entropies", step_entropies)
+    return sizes

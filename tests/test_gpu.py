@@ -2,50 +2,57 @@
 
 import copy
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
 from hyrea_plugins.cold_start import entropy
 from hyrea_plugins.cold_start.targets import collate
-from hyrea_plugins.latent_forward import attention
-from hyrea_plugins.latent_forward import rounds as forward
+from hyrea_plugins.latent_forward import attention, rounds
 from hyrea_plugins.method.replay import RecordedLatents, replay
 from hyrea_plugins.method.spec import find_spec
 from hyrea_plugins.utils.padding import pad_rows
 from hyrea_plugins.vllm_plugin import recorder
 from hyrea_plugins.vllm_plugin.feedback import Feedback
-from tests.latent_forward import test_forward as cold_start
 from tests.support import cases, reference, tiny
+from tests.support.gradients import (
+    FORWARDS,
+    gradient_of,
+    loss_value,
+    make_examples,
+    make_model,
+    reference_loss,
+    relative_error,
+)
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 GPU = torch.device("cuda")
 CALM = {"latents_per_span": 2, "initializer_range": 0.05}  # larger random weights blow bfloat16's rounding up
 
 
-@pytest.mark.parametrize("passes", [1, 2])
+@pytest.mark.parametrize("forward", FORWARDS)
 @pytest.mark.parametrize("recomputed", [0, 1, 2])
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "autocast"])
 @pytest.mark.parametrize("options", [CALM, {"model_type": "qwen3", "num_attention_heads": 4}])
-def test_gradients_equal_the_reference(options, precision, recomputed, passes, monkeypatch):
-    model, spec = cold_start.build(**options)
-    examples = cold_start.make_examples(spec)
-    rows = [example.input_ids for example in examples]
-    expected, control = (
-        cold_start.gradients(model, reference.loss(model, rows, [cold_start.PROMPT] * 4, feedback=feedback))
-        for feedback in (True, False)
-    )
+def test_gradients_equal_the_reference(options, precision, recomputed, forward, monkeypatch):
+    model, spec = make_model(**options)
+    examples = make_examples(spec)
+    expected = gradient_of(model, reference_loss(model, examples))
+    control = gradient_of(model, reference_loss(model, examples, feedback=False))
+
     model.to(GPU, torch.bfloat16 if precision == "bfloat16" else torch.float32)
     model.gradient_checkpointing_enable()
-    monkeypatch.setattr(forward, "layers_with_room", lambda *_: 2 - recomputed)
-    flash_calls, varlen = [], attention.varlen
-    monkeypatch.setattr(attention, "varlen", lambda *args, **kwargs: flash_calls.append(1) or varlen(*args, **kwargs))
+    monkeypatch.setattr(rounds, "count_layers_that_fit", lambda *_: 2 - recomputed)
+    flash_attention = mock.Mock(wraps=attention.flash_attention)
+    monkeypatch.setattr(attention, "flash_attention", flash_attention)
+    batch = {name: tensor.to(GPU) for name, tensor in collate(examples).items()}
     with torch.autocast("cuda", torch.bfloat16, enabled=precision == "autocast"):
-        loss = cold_start.value(model, {name: each.to(GPU) for name, each in collate(examples).items()}, passes)
-    actual = cold_start.gradients(model, loss).float().cpu()
-    assert cold_start.error(actual, expected) < (1e-4 if precision == "float32" else 0.1)
-    assert cold_start.error(actual, control) > 0.2
-    assert bool(flash_calls) == (precision != "float32")
+        loss = loss_value(model, batch, forward)
+    actual = gradient_of(model, loss).float().cpu()
+    assert relative_error(actual, expected) < (1e-4 if precision == "float32" else 0.1)
+    assert relative_error(actual, control) > 0.2
+    assert flash_attention.called == (precision != "float32")
 
 
 def test_generate():
@@ -106,5 +113,5 @@ def test_the_engines_steps_never_wait_for_the_device_and_their_recording_replays
         replayed = model.model(row).last_hidden_state[0].cpu()
     expected = reference.hidden_states(table.model, prompt + response)
     assert len(latents) == response.count(find_spec(model.config).latent_id) > 0
-    assert cold_start.error(replayed, expected) < 1e-4
-    assert cold_start.error(model.model(row).last_hidden_state[0].cpu(), expected) > 1e-2
+    assert relative_error(replayed, expected) < 1e-4
+    assert relative_error(model.model(row).last_hidden_state[0].cpu(), expected) > 1e-2

@@ -1,90 +1,91 @@
-"""Serves the processed rows through the curriculum. Spans are put in as a row is read, so nothing is copied."""
+"""Serves tokenized rows through the curriculum. Spans are put in as a row is read, so no stage copies the data."""
+
+from __future__ import annotations
 
 import random
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
 import torch
-from llamafactory.extras.logging import get_logger
 
-from ..errors import HyReaError
 from ..method.spec import Spec
-from .curriculum import ColdStartOptions, Schedule, TokenRange, leading_steps, replacement_order, spans_at
+from .curriculum import Schedule
 from .entropy_cache import Entropies
-from .targets import Example, collate, make_example
+from .options import ColdStartOptions
+from .selection import TokenRange, replacement_order, spans_at
+from .targets import Batch, Example, collate, make_example
 
-logger = get_logger("llamafactory.hyrea")
+if TYPE_CHECKING:
+    from datasets import Dataset
 
-Item = tuple[Example, int, int]  # with the number of tokens that its spans replace, and that its solution had
-
-
-def usable_rows(dataset: Any) -> Any:
-    """Drops the rows that the processor could not use, and says so in one message."""
-    kept, questions = [], defaultdict(list)
-    for index, note in enumerate(dataset.data.column("left_out").to_pylist()):
-        if note:
-            cause, _, question = note.partition("\n")
-            questions[cause].append(question)
-        else:
-            kept.append(index)
-    if not questions:
-        return dataset
-    causes = "; ".join(f"{len(found)} that {cause}, such as {found[:2]}" for cause, found in questions.items())
-    message = f"Left out {len(dataset) - len(kept)} of {len(dataset)} rows: {causes}."
-    if not kept:
-        raise HyReaError(message)
-    logger.warning_rank0(message)
-    return dataset.select(kept, keep_in_memory=True)
+FILLER_STAGE = -1  # marks a row that only completes a batch, and counts for nothing
 
 
 @dataclass(frozen=True)
 class Row:
+    """A prompt and its solution, with the solution's steps (equation 4 of the paper)."""
+
     input_ids: list[int]
     labels: list[int]
-    steps: list[TokenRange]  # that may go latent
     solution: TokenRange
-    entropies: list[float]  # of `steps`
-    order: list[TokenRange]  # in which steps do go latent
+    steps: list[TokenRange]  # those that may go latent
+    entropies: list[float]  # one for each of `steps`, or none if entropy does not choose among them
+    replacement_order: list[TokenRange]  # those that do go latent, one more at each stage
+
+    @property
+    def solution_length(self) -> int:
+        return self.solution[1] - self.solution[0]
 
 
 @dataclass(frozen=True)
 class ScoredRows:
-    dataset: Any
-    entropies: Entropies | None  # None if they do not decide which steps are replaced
+    """A tokenized dataset, with all that decides which of its steps go latent."""
+
+    dataset: Dataset  # with the columns `input_ids`, `labels`, `solution` and `steps`
+    entropies: Entropies | None
     options: ColdStartOptions
     seed: int
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def read(self, numbers: Sequence[int]) -> list[Row]:
-        columns, rows = self.dataset[list(numbers)], []
-        for at, number in enumerate(numbers):
-            steps, (first, last) = [(start, end) for start, end in columns["steps"][at]], columns["solution"][at]
+    def read(self, row_numbers: Sequence[int]) -> list[Row]:
+        columns = self.dataset[list(row_numbers)]
+        rows = []
+        for index, number in enumerate(row_numbers):
+            solution = tuple(columns["solution"][index])
+            steps = [(start, end) for start, end in columns["steps"][index]]
             entropies = self.entropies.of_row(number) if self.entropies else []
-            if self.options.selection == "first":
-                order = leading_steps(steps, (first, last), self.options)
-            else:
-                is_random = self.options.selection == "random"
-                ranks = (
-                    np.random.default_rng([self.seed, number]).random(len(steps)).tolist() if is_random else entropies
-                )
-                order = replacement_order(steps, ranks, last - first, self.options) if ranks else []
-            rows.append(Row(columns["input_ids"][at], columns["labels"][at], steps, (first, last), entropies, order))
+            order = replacement_order(steps, solution, entropies, self.options, seed=[self.seed, number])
+            rows.append(Row(columns["input_ids"][index], columns["labels"][index], solution, steps, entropies, order))
         return rows
 
     def sample(self, count: int) -> list[Row]:
         """At most `count` rows from all over the data, the same on every rank."""
-        return self.read(sorted(random.Random(0).sample(range(len(self)), min(count, len(self)))))
+        row_numbers = random.Random(0).sample(range(len(self)), min(count, len(self)))
+        return self.read(sorted(row_numbers))
+
+
+class Item(NamedTuple):
+    """An example, with the counts behind the log's `replaced_share`."""
+
+    example: Example
+    replaced_tokens: int
+    solution_tokens: int
+
+
+class CountedBatch(Batch):
+    token_counts: torch.Tensor  # the items' [replaced tokens, solution tokens]
 
 
 class CurriculumDataset(torch.utils.data.Dataset[Item]):
+    """The examples of a whole run, to be read in order. `order` gives each one's stage and row number."""
+
     def __init__(self, rows: ScoredRows, order: Schedule | Sequence[tuple[int, int]], spec: Spec) -> None:
-        """`order` gives (stage, row). A negative stage makes a filler, which counts for nothing."""
-        self._rows, self._order, self._spec = rows, order, spec
+        self._rows = rows
+        self._order = order
+        self._spec = spec
 
     def __len__(self) -> int:
         return len(self._order)
@@ -93,25 +94,33 @@ class CurriculumDataset(torch.utils.data.Dataset[Item]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: list[int]) -> list[Item]:
-        stages, numbers = zip(*(self._order[index] for index in indices), strict=True)
-        return [self._item(stage, row) for stage, row in zip(stages, self._rows.read(numbers), strict=True)]
+        """A DataLoader calls this for a whole batch, which takes one read of the dataset."""
+        entries = [self._order[index] for index in indices]
+        rows = self._rows.read([row_number for _, row_number in entries])
+        return [self._make_item(stage, row) for (stage, _), row in zip(entries, rows, strict=True)]
 
-    def _item(self, stage: int, row: Row) -> Item:
-        if stage < 0:
-            return Example(row.input_ids[:1], [], [], []), 0, 0
+    def _make_item(self, stage: int, row: Row) -> Item:
+        if stage == FILLER_STAGE:
+            return Item(Example(row.input_ids[:1]), 0, 0)
         options = self._rows.options
-        spans = spans_at(stage, row.order, options)
-        spec = replace(self._spec, latents_per_span=options.span_length(stage))
+        spans = spans_at(stage, row.replacement_order, options)
+        spec = replace(self._spec, latents_per_span=options.latents_at(stage))
         example = make_example(row.input_ids, row.labels, spans, spec, options)
-        return example, sum(end - start for start, end in spans), row.solution[1] - row.solution[0]
+        return Item(example, sum(end - start for start, end in spans), row.solution_length)
 
 
-def last_stage(rows: ScoredRows, spec: Spec, batch: int) -> CurriculumDataset:
-    """Each row once. Fillers complete the last global batch, which the trainer would do by repeating rows."""
-    order = [(rows.options.max_replaced_steps, number) for number in range(len(rows))]
-    return CurriculumDataset(rows, order + [(-1, 0)] * (-len(rows) % batch), spec)
+def evaluation_dataset(rows: ScoredRows, spec: Spec, global_batch: int) -> CurriculumDataset:
+    """Each row once, with the last stage's spans.
+
+    Fillers complete the last global batch. Otherwise the trainer would repeat rows to do that, and count them twice.
+    """
+    order = [(rows.options.last_stage, row_number) for row_number in range(len(rows))]
+    fillers = [(FILLER_STAGE, 0)] * (-len(rows) % global_batch)
+    return CurriculumDataset(rows, order + fillers, spec)
 
 
-def collate_items(items: Sequence[Item]) -> dict[str, torch.Tensor]:
-    examples, replaced, tokens = zip(*items, strict=True)
-    return {**collate(examples), "token_counts": torch.tensor([sum(replaced), sum(tokens)])}
+def collate_items(items: Sequence[Item]) -> CountedBatch:
+    replaced_tokens = sum(item.replaced_tokens for item in items)
+    solution_tokens = sum(item.solution_tokens for item in items)
+    batch = collate([item.example for item in items])
+    return CountedBatch(**batch, token_counts=torch.tensor([replaced_tokens, solution_tokens]))

@@ -4,33 +4,45 @@ from collections.abc import Callable, Sequence
 from itertools import chain, pairwise
 
 from ..utils.terminal import escape_control_characters
-from .curriculum import ColdStartOptions, Schedule, spans_at
+from .curriculum import Schedule
 from .dataset import Row
+from .options import ColdStartOptions
+from .selection import SWITCH_TOKENS, TokenRange, spans_at
 
 
 def stage_table(rows: Sequence[Row], schedule: Schedule, options: ColdStartOptions) -> str:
-    """The means for one solution, if the model learns to write it as the stage does."""
-    whole = sum(row.solution[1] - row.solution[0] for row in rows)
+    """For each stage, the means for one solution if the model learns to write it as that stage does."""
+    all_tokens = sum(row.solution_length for row in rows)
     lines = ["Stage       Rows  Updates  #Tokens  Saving  #Switch  With a span"]
-    for stage, (count, updates) in enumerate(zip(schedule.stage_rows, schedule.stage_updates, strict=True)):
-        spans = [spans_at(stage, row.order, options) for row in rows]
-        saved = sum(end - start - options.span_length(stage) - 2 for each in spans for start, end in each)
-        touching = sum(before[1] == after[0] for each in spans for before, after in pairwise(each))
-        switches, with_span = sum(map(len, spans)) - touching, sum(map(bool, spans))
+    for stage, (stage_rows, updates) in enumerate(zip(schedule.stage_rows, schedule.stage_updates, strict=True)):
+        spans_by_row = [spans_at(stage, row.replacement_order, options) for row in rows]
+        span_length = options.latents_at(stage) + SWITCH_TOKENS
+        saved_tokens = sum(end - start - span_length for start, end in chain.from_iterable(spans_by_row))
+        mean_tokens = (all_tokens - saved_tokens) / len(rows)
+        mean_switches = sum(map(_count_switches, spans_by_row)) / len(rows)
+        share_with_span = sum(1 for spans in spans_by_row if spans) / len(rows)
         lines.append(
-            f"{stage:5}{count:11,}{updates:9,}{(whole - saved) / len(rows):9.1f}{saved / whole:8.1%}"
-            f"{switches / len(rows):9.2f}{with_span / len(rows):13.0%}"
+            f"{stage:5}{stage_rows:11,}{updates:9,}{mean_tokens:9.1f}{saved_tokens / all_tokens:8.1%}"
+            f"{mean_switches:9.2f}{share_with_span:13.0%}"
         )
     return "\n".join(lines)
 
 
 def solution_table(row: Row, decode: Callable[[list[int]], str]) -> str:
-    """A step with no stage stays in words. One with no entropy always does."""
-    entropies = dict(zip(row.steps, row.entropies, strict=False))
-    stages = {step: stage for stage, step in enumerate(row.order, 1)}
+    """Each step with its entropy and the stage at which it goes latent. A dash means that it has none."""
+    entropy_of_step = dict(zip(row.steps, row.entropies, strict=False))
+    stage_of_step = {step: stage for stage, step in enumerate(row.replacement_order, start=1)}
+    boundaries = sorted({*row.solution, *chain.from_iterable(row.steps)})
     lines = ["Entropy  Stage  Step"]
-    for step in pairwise(sorted({*row.solution, *chain(*row.steps)})):
-        entropy = f"{entropies[step]:.3f}" if step in entropies else "-"
-        shown = escape_control_characters(decode(row.input_ids[step[0] : step[1]]).strip())
-        lines.append(f"{entropy:>7}{stages.get(step, '-'):>7}  {shown}")
+    for start, end in pairwise(boundaries):
+        step = (start, end)
+        entropy = f"{entropy_of_step[step]:.3f}" if step in entropy_of_step else "-"
+        text = escape_control_characters(decode(row.input_ids[start:end]).strip())
+        lines.append(f"{entropy:>7}{stage_of_step.get(step, '-'):>7}  {text}")
     return "\n".join(lines)
+
+
+def _count_switches(spans: Sequence[TokenRange]) -> int:
+    """The paper's #Switch: spans with no text between them count once."""
+    touching = sum(previous_end == start for (_, previous_end), (start, _) in pairwise(spans))
+    return len(spans) - touching

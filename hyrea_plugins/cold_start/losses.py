@@ -1,77 +1,56 @@
-"""The cold-start loss: weighted cross-entropy over the targets that `examples.py` lists."""
+"""The cold-start loss. Equation 5 of the paper, with weights, and with our readout term."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import torch
-from torch.utils.checkpoint import checkpoint
+from torch import nn
 
-from ..latent_forward.rounds import plan_batch, run_rounds
-from ..latent_forward.sharding import is_sharded
-from ..latent_forward.two_pass import TwoPass
+from ..latent_forward.interface import HiddenStates, LatentForward, Loss, LossTerm
+from .cross_entropy import cross_entropy
+from .targets import Batch, TargetKind
 
-LOGITS_PER_CHUNK = 1 << 28  # 1 GiB in float32
-
-
-class Loss(NamedTuple):
-    value: torch.Tensor
-    each: torch.Tensor  # [targets], the negative log-probabilities, without a gradient
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
 
 
 def cold_start_loss(
-    model: Any,
-    input_ids: torch.Tensor,  # [batch, length]
-    attention_mask: torch.Tensor,  # [batch, length]
-    target_positions: torch.Tensor,  # [targets], ascending, into the flattened batch
-    target_ids: torch.Tensor,  # [targets]
-    target_weights: torch.Tensor,  # [targets]
-    total_weight: torch.Tensor | None = None,
-    two_pass: TwoPass | None = None,
+    model: PreTrainedModel, batch: Batch, forward: LatentForward, total_weight: torch.Tensor | None = None
 ) -> Loss:
-    """`total_weight` is the divisor: the global batch's sum of weights, and by default this batch's."""
-    weights = target_weights / (target_weights.sum() if total_weight is None else total_weight)
-    plan = plan_batch(model, input_ids, attention_mask)
+    """The weighted sum of all terms, divided by `total_weight`.
 
-    def losses(hidden: torch.Tensor, tokens: torch.Tensor, head: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        """The loss and its terms at some of the batch's tokens, given their hidden states."""
-        place = tokens.new_full([input_ids.numel()], -1)
-        place[tokens] = torch.arange(len(tokens), device=tokens.device)
-        wanted = (place[target_positions] >= 0).nonzero()[:, 0]
-        places, row_of = place[target_positions[wanted]].unique_consecutive(return_inverse=True)
-        rows = max(1, LOGITS_PER_CHUNK // model.config.vocab_size)
-        each = _cross_entropy(head, hidden.index_select(0, places), row_of, target_ids[wanted], rows)
-        return (each * weights[wanted]).sum(), each.detach()
+    That is `batch_weight` summed over the global batch, so that the gradient does not depend on how the global batch is
+    split. By default it is this batch's.
+    """
+    divisor = batch_weight(batch) if total_weight is None else total_weight
 
-    head = model.get_output_embeddings()
-    if two_pass is None:
-        embeddings = model.get_input_embeddings()(input_ids.flatten()[plan.order])
-        return Loss(*losses(run_rounds(model.get_decoder(), embeddings, plan)[0], plan.order, head))
-    hidden, through_latents = two_pass(model, input_ids, attention_mask, plan, lambda *parts: losses(*parts)[0])
-    value, each = losses(hidden, torch.arange(len(hidden), device=hidden.device), head)
-    return Loss(value + through_latents, each)
+    def loss_function(states: HiddenStates, lm_head: nn.Module) -> Loss:
+        terms = loss_terms(batch, states, lm_head, model.config.vocab_size)
+        parts = [(term.losses * (term.weights / divisor)).sum() for term in terms.values()]
+        return Loss(torch.stack(parts).sum(), terms)
+
+    return forward.compute_loss(model, batch["input_ids"], batch["attention_mask"], loss_function)
 
 
-def _cross_entropy(head: Any, hidden: torch.Tensor, row_of: torch.Tensor, ids: torch.Tensor, rows: int) -> torch.Tensor:
-    """Target i is `ids[i]`, at `hidden[row_of[i]]`. Only `rows` rows have their logits at any one time."""
+def batch_weight(batch: Batch) -> torch.Tensor:
+    """What this batch adds to the loss's divisor."""
+    return batch["target_weights"].sum()
 
-    def in_chunks(project: Callable[[torch.Tensor], torch.Tensor], hidden: torch.Tensor) -> torch.Tensor:
-        def run(chunk: torch.Tensor, row_of: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
-            return -project(chunk).log_softmax(-1, dtype=torch.float32)[row_of, ids]
 
-        counts = (row_of // rows).bincount(minlength=1).tolist()
-        *early, last = zip(hidden.split(rows), (row_of % rows).split(counts), ids.split(counts), strict=True)
-        # The backward starts with the last chunk, so only the others need computing again.
-        return torch.cat([*(checkpoint(run, *chunk, use_reentrant=False) for chunk in early), run(*last)])
+def loss_terms(batch: Batch, states: HiddenStates, lm_head: nn.Module, vocab_size: int) -> dict[str, LossTerm]:
+    """The terms by name. Each is logged as `NAME_loss`. Every batch must give the same names, on every rank."""
+    positions = batch["target_positions"]
+    wanted = slice(None) if states.needs_loss is None else states.needs_loss[positions].nonzero()[:, 0]
+    weights = batch["target_weights"][wanted]
+    kinds = batch["target_kinds"][wanted]
 
-    if not is_sharded(head):
-        return in_chunks(head, hidden)
-    # Each call of a sharded module is a collective, and ranks differ in their numbers of chunks. So make one call.
-    linears = [module for module in head.modules() if isinstance(module, torch.nn.Linear)]  # a wrapper calls one
-    for linear in linears:
-        vars(linear)["forward"] = partial(in_chunks, linear.forward)
-    try:
-        return head(hidden)
-    finally:
-        for linear in linears:
-            del linear.forward
+    # The LM head runs once for each position, however many targets that position has.
+    distinct_positions, hidden_index = positions[wanted].unique_consecutive(return_inverse=True)
+    hidden = states.at(distinct_positions)
+    losses = cross_entropy(lm_head, hidden, hidden_index, batch["target_ids"][wanted], vocab_size)
+    return {
+        "text": LossTerm(losses, weights * (kinds == TargetKind.TEXT)),
+        "switch": LossTerm(losses, weights * (kinds == TargetKind.SWITCH)),
+        "readout": LossTerm(losses, weights * (kinds == TargetKind.READOUT)),
+    }

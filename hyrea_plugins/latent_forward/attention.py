@@ -1,107 +1,168 @@
-"""Causal attention for packed pieces, each of which is the end of its row's keys.
+"""Causal attention for one round, in which each row's queries are the last of that row's keys.
 
-Queries are [tokens, heads, size], keys and values [seen tokens, key heads, size], and the result is like the queries.
+Rows are packed with no padding. Queries are [query tokens, heads, head_dim], keys and values are
+[key tokens, key-value heads, head_dim], and the result has the queries' shape.
 """
 
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-Attend = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tensor]  # the float is the dropout
-Lengths = Sequence[int]
+# From the query, the key, the value and the dropout probability.
+Attention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tensor]
+# From the rows' query lengths and key lengths. All layers share the result.
+AttentionFactory = Callable[[Sequence[int], Sequence[int]], Attention]
 
-CALL_COST = 1 << 17  # multiplications that take about as long as one more call
-
-
-def choose_kernel(
-    device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int
-) -> Callable[[Lengths, Lengths], Attend]:
-    """Returns what makes one round's attention from the lengths of its queries and of its keys."""
-    if device.type == "cuda" and dtype.itemsize == 2 and varlen_agrees(device, dtype, heads, key_heads, size):
-        return functools.partial(varlen, device=device)
-    return functools.partial(masked, device=device, dtype=dtype, width=heads * size)
+CALL_COST = 1 << 17  # the number of multiplications that take about as long as one more kernel call
+_FLASH_TOLERANCE = 0.05  # relative, and wide enough for the rounding of half precision
 
 
-def varlen(queries: Lengths, keys: Lengths, device: torch.device) -> Attend:
-    """One call of torch's FlashAttention, whose causal mask aligns the last query with the last key."""
-    starts = torch.tensor([[0, *accumulate(queries)], [0, *accumulate(keys)]], dtype=torch.int32)
+def choose_attention(
+    device: torch.device, dtype: torch.dtype, heads: int, key_value_heads: int, head_dim: int
+) -> AttentionFactory:
+    """FlashAttention where it works, and masked attention elsewhere."""
+    can_use_flash = device.type == "cuda" and dtype.itemsize == 2
+    if can_use_flash and flash_attention_agrees(device, dtype, heads, key_value_heads, head_dim):
+        return functools.partial(flash_attention, device=device)
+    return functools.partial(masked_attention, device=device, dtype=dtype, width=heads * head_dim)
+
+
+def flash_attention(query_lengths: Sequence[int], key_lengths: Sequence[int], device: torch.device) -> Attention:
+    """One call of torch's variable-length FlashAttention, whose causal mask aligns the last query with the last key."""
+    starts = torch.tensor([[0, *accumulate(query_lengths)], [0, *accumulate(key_lengths)]], dtype=torch.int32)
     query_starts, key_starts = starts.to(device, non_blocking=True)
-    longest = max(2, *queries), max(2, *keys)  # 1 would select the kernel that is meant for decoding
+    # A length of 1 would select the kernel that is meant for decoding.
+    max_query_length = max(2, *query_lengths)
+    max_key_length = max(2, *key_lengths)
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> torch.Tensor:
-        kernel = torch.ops.aten._flash_attention_forward
-        return kernel(query, key, value, query_starts, key_starts, *longest, dropout, True, False)[0]
+        output, *_ = torch.ops.aten._flash_attention_forward(
+            query,
+            key,
+            value,
+            query_starts,
+            key_starts,
+            max_query_length,
+            max_key_length,
+            dropout,
+            is_causal=True,
+            return_debug_mask=False,
+        )
+        return output
 
     return attend
 
 
-def masked(queries: Lengths, keys: Lengths, device: torch.device, dtype: torch.dtype, width: int) -> Attend:
-    """Runs anywhere, with one call for each row. Small rows share a call, and a mask keeps them apart."""
-    groups: list[list[tuple[int, int]]] = []
-    query_counts: list[int] = []
-    key_counts: list[int] = []
-    for asks, sees in zip(queries, keys, strict=True):
-        if not groups or (query_counts[-1] * sees + key_counts[-1] * asks) * width > CALL_COST:
-            groups, query_counts, key_counts = [*groups, []], [*query_counts, 0], [*key_counts, 0]
-        groups[-1].append((asks, sees))
-        query_counts[-1] += asks
-        key_counts[-1] += sees
-    masks = [_mask(group, device, dtype) for group in groups]
+def masked_attention(
+    query_lengths: Sequence[int], key_lengths: Sequence[int], device: torch.device, dtype: torch.dtype, width: int
+) -> Attention:
+    """Runs on any device, with one call for each group of rows. `width` is heads * head_dim."""
+    groups = _group_rows(query_lengths, key_lengths, width)
+    query_counts = [group.query_count for group in groups]
+    key_counts = [group.key_count for group in groups]
+    masks = [_make_mask(group, device, dtype) for group in groups]
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> torch.Tensor:
-        # The key heads stand in for the batch, and each is repeated for its query heads without a copy.
+        # The key-value heads stand in for the batch, so each is repeated for its query heads without a copy.
         query = query.unflatten(1, (key.shape[1], -1))
-        key, value = (tensor[:, :, None].expand(-1, *query.shape[1:]) for tensor in (key, value))
-        asked = query.movedim(0, 2).split(query_counts, dim=2)
-        seen = (tensor.movedim(0, 2).split(key_counts, dim=2) for tensor in (key, value))
+        key = key[:, :, None].expand(-1, *query.shape[1:])
+        value = value[:, :, None].expand(-1, *query.shape[1:])
+        queries = query.movedim(0, 2).split(query_counts, dim=2)
+        keys = key.movedim(0, 2).split(key_counts, dim=2)
+        values = value.movedim(0, 2).split(key_counts, dim=2)
         outputs = [
-            scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=mask is None)
-            for query, key, value, mask in zip(asked, *seen, masks, strict=True)
+            scaled_dot_product_attention(
+                queries[index], keys[index], values[index], mask, dropout, is_causal=mask is None
+            )
+            for index, mask in enumerate(masks)
         ]
         return torch.cat([output.movedim(2, 0) for output in outputs]).flatten(1, 2)
 
     return attend
 
 
-def _mask(group: list[tuple[int, int]], device: torch.device, dtype: torch.dtype) -> torch.Tensor | None:
-    """[queries, keys], to be added to the scores. None is the plain causal mask."""
-    if len(group) == 1 and group[0][0] == group[0][1]:
+@dataclass
+class _RowGroup:
+    """Neighboring rows that share one attention call, in which a mask keeps them apart."""
+
+    rows: list[tuple[int, int]] = field(default_factory=list)  # each one's query length and key length
+    query_count: int = 0
+    key_count: int = 0
+
+    def add(self, query_length: int, key_length: int) -> None:
+        self.rows.append((query_length, key_length))
+        self.query_count += query_length
+        self.key_count += key_length
+
+    def masked_pairs(self, query_length: int, key_length: int) -> int:
+        """How many more query-key pairs would be computed only to be masked, if this row joined."""
+        return self.query_count * key_length + self.key_count * query_length
+
+
+def _group_rows(query_lengths: Sequence[int], key_lengths: Sequence[int], width: int) -> list[_RowGroup]:
+    """A row joins the previous group if the work that this wastes costs less than a call of its own."""
+    groups = [_RowGroup()]
+    for query_length, key_length in zip(query_lengths, key_lengths, strict=True):
+        if groups[-1].masked_pairs(query_length, key_length) * width > CALL_COST:
+            groups.append(_RowGroup())
+        groups[-1].add(query_length, key_length)
+    return groups
+
+
+def _make_mask(group: _RowGroup, device: torch.device, dtype: torch.dtype) -> torch.Tensor | None:
+    """An additive mask, [queries, keys]. None stands for the plain causal mask."""
+    if len(group.rows) == 1 and group.query_count == group.key_count:
         return None
-    bounds, start = [], 0
-    for asks, sees in group:
-        bounds += [(start, start + sees - back) for back in range(asks, 0, -1)]
-        start += sees
-    first, last = torch.tensor(bounds).to(device, non_blocking=True).split(1, dim=1)
-    key = torch.arange(start, device=device)
-    return torch.where((first <= key) & (key <= last), 0.0, -torch.inf).to(dtype)
+    visible_keys = []  # each query's first and last
+    row_start = 0
+    for query_length, key_length in group.rows:
+        row_end = row_start + key_length
+        visible_keys += [(row_start, own_key) for own_key in range(row_end - query_length, row_end)]
+        row_start = row_end
+    first, last = torch.tensor(visible_keys).to(device, non_blocking=True).split(1, dim=1)
+    keys = torch.arange(group.key_count, device=device)
+    return torch.where((first <= keys) & (keys <= last), 0.0, -torch.inf).to(dtype)
 
 
 @functools.cache
-def varlen_agrees(device: torch.device, dtype: torch.dtype, heads: int, key_heads: int, size: int) -> bool:
-    """FlashAttention is a private operator of torch, so it is used only once it has matched `masked` on this device."""
-    queries, keys = [1, 5, 3, 150], [4, 5, 200, 300]
-    shapes = [(sum(queries), heads, size), *[(sum(keys), key_heads, size)] * 2]
+def flash_attention_agrees(
+    device: torch.device, dtype: torch.dtype, heads: int, key_value_heads: int, head_dim: int
+) -> bool:
+    """Whether FlashAttention matches masked attention on this device, in its output and its gradients.
 
-    def results(attend: Attend) -> list[torch.Tensor]:
+    It is a private operator of torch, so it is used only after this check.
+    """
+    query_lengths = [1, 5, 3, 150]
+    key_lengths = [4, 5, 200, 300]
+    query_shape = (sum(query_lengths), heads, head_dim)
+    key_shape = (sum(key_lengths), key_value_heads, head_dim)
+
+    def output_and_gradients(attend: Attention) -> list[torch.Tensor]:
         generator = torch.Generator().manual_seed(0)
         query, key, value = (
-            torch.randn(s, generator=generator, device="cpu").to(device, dtype).requires_grad_() for s in shapes
+            torch.randn(shape, generator=generator, device="cpu").to(device, dtype).requires_grad_()
+            for shape in (query_shape, key_shape, key_shape)
         )
         output = attend(query, key, value, 0.0)
         return [output, *torch.autograd.grad(output, (query, key, value), query.detach())]
 
     with torch.inference_mode(False), torch.enable_grad():
-        expected = results(masked(queries, keys, device, dtype, heads * size))
+        expected = output_and_gradients(masked_attention(query_lengths, key_lengths, device, dtype, heads * head_dim))
         try:
-            pairs = zip(results(varlen(queries, keys, device)), expected, strict=True)
-            if all((got - want).float().norm() < 0.05 * want.float().norm() for got, want in pairs):
+            actual = output_and_gradients(flash_attention(query_lengths, key_lengths, device))
+            if all(map(_is_close, actual, expected)):
                 return True
             cause = "its results differ from plain attention's"
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
     warnings.warn(f"HyRea is using slower attention, as it cannot use FlashAttention here: {cause}", stacklevel=2)
     return False
+
+
+def _is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return bool((actual - expected).float().norm() < _FLASH_TOLERANCE * expected.float().norm())

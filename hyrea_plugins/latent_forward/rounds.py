@@ -1,28 +1,47 @@
-"""The input rule, computed exactly and with each token once.
+"""The latent forward in one pass, which computes each token once.
 
-Each row is cut before every `<latent>`. Round r runs the r-th piece of all rows together, without padding. A piece
-starts with the last hidden state of the piece before it, and attends to its row's keys from earlier rounds.
+`plan.py` cuts each row before every `<latent>`. Round r runs the r-th piece of all rows together, without padding. A
+piece's first input is the last hidden state of the piece before it (equation 3 of the paper), and it attends to its
+row's keys from earlier rounds.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
+from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import HyReaError
-from ..method.spec import require_spec
 from ..utils.devices import compute_dtype
-from .attention import choose_kernel
-from .checkpointing import layers_with_room
-from .layer import Carried, Context, normalise, run_layer
-from .plan import Plan, make_plan
+from .attention import choose_attention
+from .checkpointing import count_layers_that_fit
+from .interface import HiddenStates, LatentForward, Loss, LossFunction
+from .layer import LayerState, RoundContext, apply_norm, run_layer
+from .plan import Plan, plan_batch
 from .sharding import is_sharded
-from .supported_models import check_layer, check_model_config
+from .supported_models import check_layer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+class Rounds(LatentForward):
+    """The fastest way. It needs whole weights, and holds every weight's whole gradient until its backward ends."""
+
+    description = "one pass"
+
+    def compute_loss(
+        self, model: PreTrainedModel, input_ids: torch.Tensor, attention_mask: torch.Tensor, loss_function: LossFunction
+    ) -> Loss:
+        plan = plan_batch(model, input_ids, attention_mask)
+        return loss_function(_hidden_states(model, input_ids, plan), model.get_output_embeddings())
 
 
 def latent_hidden_states(
-    model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None
+    model: PreTrainedModel, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None
 ) -> torch.Tensor:
     """The last hidden states, [batch, length, hidden], when each `<latent>` is fed the hidden state before it.
 
@@ -31,72 +50,98 @@ def latent_hidden_states(
     plan = plan_batch(model, input_ids, attention_mask)
     if is_sharded(model.get_decoder().layers[0]):
         raise HyReaError("latent_hidden_states needs whole weights, but ZeRO-3 or FSDP has sharded this model's.")
-    embeddings = model.get_input_embeddings()(input_ids.flatten()[plan.order])
-    packed, _ = run_rounds(model.get_decoder(), embeddings, plan)
-    padded = packed.new_zeros(input_ids.numel(), packed.shape[1]).index_copy(0, plan.order, packed)
-    return padded.unflatten(0, input_ids.shape)
+    return _hidden_states(model, input_ids, plan).padded()
 
 
-def plan_batch(model: Any, input_ids: torch.Tensor, attention_mask: torch.Tensor | None) -> Plan:
-    spec = require_spec(model.config)
-    check_model_config(model.config)
-    real = torch.ones_like(input_ids, dtype=torch.bool) if attention_mask is None else attention_mask.bool()
-    if input_ids.dim() != 2 or real.shape != input_ids.shape:
-        raise HyReaError(f"input_ids and attention_mask must be [batch, length], got {input_ids.shape}, {real.shape}.")
-    return make_plan(input_ids == spec.latent_id, real, input_ids.device)
+def _hidden_states(model: PreTrainedModel, input_ids: torch.Tensor, plan: Plan) -> HiddenStates:
+    embeddings = model.get_input_embeddings()(input_ids.flatten()[plan.positions])
+    output = run_rounds(model.get_decoder(), embeddings, plan)
+    return HiddenStates(output.hidden, plan.positions, input_ids.shape, plan.source_positions)
+
+
+class RoundsOutput(NamedTuple):
+    hidden: torch.Tensor  # [tokens, hidden], in packed order
+    latents: list[torch.Tensor]  # [rows, hidden] for each round after the first: the inputs at its `<latent>` tokens
 
 
 def run_rounds(
-    decoder: Any, embeddings: torch.Tensor, plan: Plan, frozen: Callable[[Any], Any] | None = None, lean: bool = False
-) -> tuple[torch.Tensor, list[torch.Tensor]]:
-    """From embeddings to last hidden states, both [tokens, hidden] in the plan's order, and each later round's latents.
+    decoder: PreTrainedModel,
+    embeddings: torch.Tensor,
+    plan: Plan,
+    get_frozen: Callable[[nn.Module], nn.Module] | None = None,
+    recompute_all: bool = False,
+) -> RoundsOutput:
+    """Runs the decoder on `embeddings`, [tokens, hidden] in packed order.
 
-    With `frozen`, what it returns runs in place of each layer and of the final norm, and the latents require a
-    gradient. If `lean`, each layer is asked for and run again in the backward. Under gradient checkpointing, so is each
-    layer whose activations the device has no room to spare for.
+    The last two arguments are for `two_pass.py`. With `get_frozen`, the copy that it returns runs in place of each
+    layer and of the final norm, and the latents require a gradient although no weight does. With `recompute_all`, each
+    layer is asked for and run again in the backward, so its copy is not kept until then.
     """
-    fetch = frozen or (lambda module: module)
-    recomputed = 0
-    if torch.is_grad_enabled() and (lean or (decoder.gradient_checkpointing and decoder.training)):
-        recomputed = len(decoder.layers) - (0 if lean else layers_with_room(decoder, embeddings, plan))
-    contexts, memory_shape = _contexts(decoder, embeddings, plan)
-    carried = [Carried(embeddings.new_empty(memory_shape, dtype=contexts[0].dtype), {}) for _ in decoder.layers]
+    contexts = _make_contexts(decoder, embeddings, plan)
+    recomputed_layers = _count_recomputed_layers(decoder, embeddings, plan, recompute_all)
+    cache_shape = (len(embeddings), 2 * decoder.config.num_key_value_heads, contexts[0].cos.shape[-1])
+    states = [LayerState(embeddings.new_empty(cache_shape, dtype=contexts[0].dtype), {}) for _ in decoder.layers]
+    final_norm = get_frozen(decoder.norm) if get_frozen else decoder.norm
 
-    def run(number: int, hidden: torch.Tensor, context: Context, state: Carried) -> tuple[torch.Tensor, Carried]:
-        layer = fetch(decoder.layers[number])
+    def run(
+        index: int, hidden: torch.Tensor, context: RoundContext, state: LayerState
+    ) -> tuple[torch.Tensor, LayerState]:
+        layer = get_frozen(decoder.layers[index]) if get_frozen else decoder.layers[index]
         if context is contexts[0]:
             check_layer(layer)
         return run_layer(layer, hidden, context, state)
 
-    norm = fetch(decoder.norm)
     outputs: list[torch.Tensor] = []
     latents = []
-    for context, hidden in zip(contexts, embeddings.split([len(each.cos) for each in contexts]), strict=True):
-        if outputs:
-            latent = outputs[-1].index_select(0, context.round.sources).to(hidden.dtype)
-            latents.append(latent.requires_grad_() if frozen else latent)
-            hidden = hidden.index_copy(0, context.round.latents, latent)
-        for number, state in enumerate(carried):
-            # Never reentrant, whatever the model asks for: that kind would lose the gradient between rounds.
-            hidden, carried[number] = (
-                checkpoint(run, number, hidden, context, state, use_reentrant=False)
-                if number < recomputed
-                else run(number, hidden, context, state)
-            )
-        outputs.append(normalise(norm, hidden))
-    return torch.cat(outputs), latents
+    round_inputs = embeddings.split([len(context.cos) for context in contexts])
+    for context, hidden in zip(contexts, round_inputs, strict=True):
+        if outputs:  # the input rule: in every round but the first, each piece starts with a <latent>
+            latent = outputs[-1].index_select(0, context.round.source_indices).to(hidden.dtype)
+            if get_frozen:
+                latent.requires_grad_()
+            latents.append(latent)
+            hidden = hidden.index_copy(0, context.round.latent_indices, latent)
+        for index, state in enumerate(states):
+            if index < recomputed_layers:
+                # Never reentrant, whatever the model asks for: that kind would lose the gradient between rounds.
+                hidden, states[index] = checkpoint(run, index, hidden, context, state, use_reentrant=False)
+            else:
+                hidden, states[index] = run(index, hidden, context, state)
+        outputs.append(apply_norm(final_norm, hidden))
+    return RoundsOutput(torch.cat(outputs), latents)
 
 
-def _contexts(decoder: Any, embeddings: torch.Tensor, plan: Plan) -> tuple[list[Context], tuple[int, int, int]]:
-    """Also returns the shape of a layer's keys and values."""
-    config, device = decoder.config, embeddings.device
+def _count_recomputed_layers(
+    decoder: PreTrainedModel, embeddings: torch.Tensor, plan: Plan, recompute_all: bool
+) -> int:
+    """How many layers, counted from the first, run under gradient checkpointing."""
+    if not torch.is_grad_enabled():
+        return 0
+    if recompute_all:
+        return len(decoder.layers)
+    if decoder.gradient_checkpointing and decoder.training:
+        return len(decoder.layers) - count_layers_that_fit(decoder, embeddings, plan)
+    return 0
+
+
+def _make_contexts(decoder: PreTrainedModel, embeddings: torch.Tensor, plan: Plan) -> list[RoundContext]:
+    config = decoder.config
     dtype = compute_dtype(embeddings)
-    cos, sin = (table[0, :, None] for table in decoder.rotary_emb.forward(embeddings, plan.positions[None]))
-    size = cos.shape[-1]
-    sin = torch.cat([-sin[..., : size // 2], sin[..., size // 2 :]], dim=-1)
-    kernel = choose_kernel(device, dtype, config.num_attention_heads, config.num_key_value_heads, size)
-    contexts = [
-        Context(this, kernel(this.piece_lengths, this.seen_lengths), cos[this.tokens], sin[this.tokens], dtype)
-        for this in plan.rounds
+    cos, sin = decoder.rotary_emb.forward(embeddings, plan.position_ids[None])  # both [1, tokens, head_dim]
+    cos = cos[0, :, None]
+    sin = sin[0, :, None]
+    head_dim = cos.shape[-1]
+    signed_sin = torch.cat([-sin[..., : head_dim // 2], sin[..., head_dim // 2 :]], dim=-1)
+    make_attention = choose_attention(
+        embeddings.device, dtype, config.num_attention_heads, config.num_key_value_heads, head_dim
+    )
+    return [
+        RoundContext(
+            round=this_round,
+            attend=make_attention(this_round.query_lengths, this_round.key_lengths),
+            cos=cos[this_round.tokens],
+            signed_sin=signed_sin[this_round.tokens],
+            dtype=dtype,
+        )
+        for this_round in plan.rounds
     ]
-    return contexts, (len(embeddings), 2 * config.num_key_value_heads, size)

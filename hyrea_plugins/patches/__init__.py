@@ -9,7 +9,18 @@ from importlib import import_module
 from ..hook import in_cpu_mode
 from .row import Row
 
-FRAMEWORKS = ("transformers", "peft", "math-verify", "llamafactory", "vllm", "easyr1", "verl")
+FRAMEWORKS = (
+    "torch",
+    "torch-fsdp",
+    "deepspeed",
+    "transformers",
+    "peft",
+    "math-verify",
+    "llamafactory",
+    "vllm",
+    "easyr1",
+    "verl",
+)
 
 
 def rows_of(framework: str) -> list[Row]:

@@ -1,54 +1,115 @@
-"""What HyRea changes in llamafactory, and relies on there."""
+"""What the cold start changes in LLaMA-Factory and its trainer, and relies on there."""
 
-from .row import Patch, Row
+from .row import Override, Patch, PrivateUse, Row
 
-ROWS: list[Row] = [
+_NO_PLUGINS = "LLaMA-Factory lets a package register a stage, with its own data processor and trainer."
+_NO_TRAINER_HOOK = "transformers' Trainer has a callback or an argument for it."
+_TRAINER = "llamafactory.train.sft.trainer:CustomSeq2SeqTrainer"
+_PROCESSOR = "llamafactory.data.processor:SupervisedDatasetProcessor"
+
+_STAGE: list[Row] = [
     Patch(
         "llamafactory.train.tuner:_training_function",
         wrapper="llamafactory_ext.stage:training_function",
-        reason="Adds `stage: hyrea` and the `hyrea:` options.",
-        until="TODO",
-    ),
-    Patch(
-        "llamafactory.data.loader:_get_dataset_processor",
-        wrapper="llamafactory_ext.stage:dataset_processor",
-        reason="Rows need their steps, and must not be cut at cutoff_len.",
-        until="TODO",
+        reason="LLaMA-Factory knows neither `stage: hyrea` nor the `hyrea:` options.",
+        until=_NO_PLUGINS,
     ),
     Patch(
         "llamafactory.train.sft.workflow:get_dataset",
         wrapper="llamafactory_ext.stage:get_dataset",
-        reason="Plans the stages and scores the steps, before the model that trains is loaded and sharded.",
-        until="TODO",
+        reason="The stages must be planned and the steps scored before the model that trains is loaded and sharded.",
+        until=_NO_PLUGINS,
+    ),
+    Patch(
+        "llamafactory.data.loader:_get_dataset_processor",
+        wrapper="llamafactory_ext.stage:get_dataset_processor",
+        reason="Rows need their steps, and must not be cut at cutoff_len.",
+        until=_NO_PLUGINS,
     ),
     Patch(
         "llamafactory.model.loader:patch_model",
         wrapper="llamafactory_ext.stage:patch_model",
-        reason="The markers must be there before an adapter is.",
-        until="TODO",
+        reason="The markers must be added before an adapter is.",
+        until=_NO_PLUGINS,
     ),
     Patch(
         "llamafactory.model.adapter:get_peft_model",
         wrapper="llamafactory_ext.stage:get_peft_model",
-        reason="LoRA must train the markers' rows too.",
-        until="TODO",
-    ),
-    Patch(
-        "llamafactory.model.loader:load_tokenizer",
-        wrapper="llamafactory_ext.lora:adapters_tokenizer",
-        reason="The base model's tokenizer lacks the markers and the training prompt.",
-        until="TODO",
-    ),
-    Patch(
-        "llamafactory.data.template:get_template_and_fix_tokenizer",
-        wrapper="llamafactory_ext.prompt:keep_saved_prompt",
-        reason="Chat and export would replace the training prompt with the template's own.",
-        until="TODO",
+        reason="LoRA would leave the markers' embeddings untrained.",
+        until="LLaMA-Factory passes `trainable_token_indices` on to PEFT.",
     ),
     Patch(
         "llamafactory.train.sft.workflow:CustomSeq2SeqTrainer",
-        wrapper="llamafactory_ext.stage:trainer_class",
-        reason="Brings the curriculum, the forward in rounds and the weighted loss.",
-        until="TODO",
+        wrapper="llamafactory_ext.stage:make_trainer",
+        reason="The cold start needs its curriculum, its forward and its loss.",
+        until=_NO_PLUGINS,
+        upstream="https://github.com/hiyouga/LlamaFactory/issues/8084",
     ),
 ]
+
+# These two also act in `chat`, `api` and `export`, whenever the model or an adapter is HyRea's.
+_SAVED_PROMPT: list[Row] = [
+    Patch(
+        "llamafactory.model.loader:load_tokenizer",
+        wrapper="llamafactory_ext.lora:load_tokenizer",
+        reason="The base model's tokenizer lacks the markers and the training prompt.",
+        until="LLaMA-Factory loads the tokenizer that was saved with an adapter.",
+    ),
+    Patch(
+        "llamafactory.data.template:get_template_and_fix_tokenizer",
+        wrapper="llamafactory_ext.prompt:get_template_and_fix_tokenizer",
+        reason="Chat and export would replace the training prompt with the template's own.",
+        until="LLaMA-Factory keeps a checkpoint's own chat template and default system message.",
+    ),
+]
+
+_TRAINER_OVERRIDES = {
+    "_get_train_sampler": "The stock sampler would shuffle the stages together.",
+    "_get_num_items_in_batch": "The loss must be divided by the global batch's total weight, not by a token count.",
+    "_prepare_inputs": "DeepSpeed would round the loss's weights to bfloat16.",
+    "compute_loss": "The stock loss would feed each <latent> its static embedding.",
+    "model_accepts_loss_kwargs": "The loss would be divided by the accumulation steps twice.",
+    "prediction_step": "Evaluation needs the same forward and loss as training.",
+    "evaluation_loop": "The evaluation's losses are weighted means over all ranks.",
+    "log": "The logs need the stage and each term of the loss.",
+    "train": "The run must end by saying whether the model has learned to open spans.",
+    "_save_checkpoint": "A checkpoint needs its run record, and each stage's weights must be kept.",
+    "_save_rng_state": "The first rank could finish a checkpoint that another rank is still writing.",
+}
+_TRAINER_ROWS: list[Row] = [
+    *(
+        Override(f"{_TRAINER}.{name}", reason=reason, until=_NO_TRAINER_HOOK)
+        for name, reason in _TRAINER_OVERRIDES.items()
+    ),
+    *(
+        Override(
+            f"{_TRAINER}.{name}",
+            reason="transformers 4 resumes with the checkpoint's micro-batch size instead of the recipe's.",
+            until="Every supported transformers has the fix.",
+            upstream="https://github.com/huggingface/transformers/pull/43770",
+        )
+        for name in ("get_train_dataloader", "_train_batch_size")
+    ),
+    PrivateUse(
+        "transformers.integrations.deepspeed:_hf_deepspeed_config_weak_ref",
+        reason="The model that scores the steps must load unsharded, and the one that trains sharded again.",
+        until="transformers can load one model without ZeRO-3 while ZeRO-3 is set up.",
+    ),
+]
+
+_DATA: list[Row] = [
+    Override(f"{_PROCESSOR}.preprocess_dataset", reason="Rows would lack their steps.", until=_NO_PLUGINS),
+    Override(f"{_PROCESSOR}.print_data_example", reason="A left-out row has no ids to print.", until=_NO_PLUGINS),
+    PrivateUse(
+        f"{_PROCESSOR}._encode_data_example",
+        reason="A row must get exactly stock SFT's ids and labels.",
+        until="LLaMA-Factory has a public way to encode one row.",
+    ),
+    PrivateUse(
+        "llamafactory.data.template:Template._get_jinja_template",
+        reason="It writes the chat template to save, when the model's own does not give the training prompt.",
+        until="Training prompts come from the model's own chat template.",
+    ),
+]
+
+ROWS = _STAGE + _SAVED_PROMPT + _TRAINER_ROWS + _DATA

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from ..errors import HyReaError
+from ..vllm_plugin.compat import SUPPORTED_VERSIONS as VLLM_VERSIONS
 
-SUPPORTED = {"llamafactory": ("0.9.5",), "verl": ("0.9.1",), "vllm": ("0.11.0", "0.24.0", "0.36.0")}
+SUPPORTED = {"llamafactory": ("0.9.5",), "verl": ("0.9.1",), "vllm": VLLM_VERSIONS}
 
 
 def check_version(package: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import torch
 
-from hyrea_plugins.cold_start import entropy_cache as scoring
+from hyrea_plugins.cold_start import entropy_cache
 from hyrea_plugins.cpu import recipes
 from hyrea_plugins.latent_forward import two_pass
 from hyrea_plugins.utils.recipes import RECIPES
@@ -25,7 +25,7 @@ def settings(settings):
 
 def assert_same_run(folder, alone):
     assert (sft.weights(folder) - sft.weights(alone)).abs().max() < 1e-5
-    assert len({(each / "config.json").read_text() for each in (folder, alone)}) == 1
+    assert (folder / "config.json").read_text() == (alone / "config.json").read_text()
     for ours, expected in zip(sft.logs(folder), sft.logs(alone), strict=True):
         for name, value in expected.items():
             if name.endswith(("loss", "share")):
@@ -58,8 +58,8 @@ def test_two_ranks_give_one_processes_weights_and_logs(settings, tmp_path, set_u
 
 
 def without_the_latents_gradient(rank):
-    stock = two_pass.TwoPass.__call__
-    two_pass.TwoPass.__call__ = lambda *args: (stock(*args)[0], 0.0)
+    original = two_pass.FirstPass
+    two_pass.FirstPass = lambda latents, gradients: original(latents, torch.zeros_like(gradients))
 
 
 def test_the_control_with_no_gradient_through_the_latents_differs(settings, tmp_path):
@@ -104,14 +104,16 @@ def test_bfloat16_differs_by_rounding_only(settings, tmp_path, set_up):
 
 def on_its_own_node(folder, rank):
     """The second rank scores for longer than the job's timeout."""
-    os.environ["HYREA_CACHE"], scoring.BLOCK_ROWS, stock = f"{folder}/node{rank}", 3, scoring.step_entropies
+    os.environ["HYREA_CACHE"] = f"{folder}/node{rank}"
+    entropy_cache.BLOCK_ROWS = 3
+    original = entropy_cache.step_entropies
 
     def score(model, rows, *args):
         print(f"rank {rank} scores {len(rows)} rows", flush=True)
         time.sleep(7 * rank)
-        return stock(model, rows, *args)
+        return original(model, rows, *args)
 
-    scoring.step_entropies = score
+    entropy_cache.step_entropies = score
 
 
 def test_scoring_is_shared_without_a_disk_and_outlasts_the_timeout(settings, tmp_path):

@@ -22,12 +22,12 @@ def settings(settings):
 
 def die_at(method, step, rank):
     """The last rank is killed as it enters the method."""
-    stock = getattr(transformers.Trainer, method)
+    original = getattr(transformers.Trainer, method)
 
     def dying(trainer, *args, **kwargs):
         if trainer.state.global_step == step and rank == trainer.args.world_size - 1:
             os.kill(os.getpid(), signal.SIGKILL)
-        return stock(trainer, *args, **kwargs)
+        return original(trainer, *args, **kwargs)
 
     setattr(transformers.Trainer, method, dying)
 

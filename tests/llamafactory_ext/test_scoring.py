@@ -1,66 +1,18 @@
+"""`hyrea score`, and the cache that it shares with training."""
+
 import json
 import shutil
 import sys
 
 import numpy as np
 import pytest
-import torch
-from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hyrea_plugins import cli
-from hyrea_plugins.cold_start import entropy
-from hyrea_plugins.cold_start import entropy_cache as scoring
 from llamafactory_ext import starting_model
 from tests.support import sft, tiny
 
-CPU = torch.device("cpu")
-ROWS = {
-    "input_ids": [tiny.text_ids(length, length) for length in (12, 30, 9, 21)],
-    "steps": [[(3, 7), (7, 11)], [(5, 9), (14, 30)], [], [(1, 20)]],
-}
-
-
-@pytest.fixture(autouse=True)
-def empty_cache(monkeypatch, tmp_path):
-    monkeypatch.setenv("HYREA_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def scored(monkeypatch):
-    """The number of rows in each block that is scored."""
-    sizes, stock = [], scoring.step_entropies
-    monkeypatch.setattr(scoring, "step_entropies", lambda *args: sizes.append(len(args[1])) or stock(*args))
-    return sizes
-
-
-def score(get_model):
-    return scoring.score_blocks(scoring.Blocks(Dataset.from_dict(ROWS)), "tiny", get_model, CPU)
-
-
-def test_a_step_scores_the_mean_entropy_of_its_predictions(monkeypatch):
-    model, _ = tiny.plain_model()
-    monkeypatch.setattr(scoring, "BLOCK_ROWS", 3)
-    monkeypatch.setattr(entropy, "LOGITS_PER_CHUNK", 5 * model.config.vocab_size)
-    heights = []
-    hook = model.lm_head.register_forward_hook(lambda module, inputs, logits: heights.append(len(logits)))
-    entropies = score(lambda: model)
-    hook.remove()
-    assert max(heights) == 5
-    for row, (ids, steps) in enumerate(zip(*ROWS.values(), strict=True)):
-        each = torch.distributions.Categorical(logits=model(torch.tensor([ids])).logits[0]).entropy()
-        expected = [each[start - 1 : end - 1].mean().item() for start, end in steps]
-        assert entropies.of_row(row) == pytest.approx(expected, rel=1e-5)
-
-
-def test_scoring_goes_on_where_it_was_stopped(monkeypatch, scored):
-    monkeypatch.setattr(scoring, "BLOCK_ROWS", 3)
-    model, _ = tiny.plain_model()
-    with pytest.raises(IndexError):
-        score([model].pop)
-    resumed = score(lambda: model)
-    assert scored == [3, 1]
-    assert np.allclose(resumed.scores, entropy.step_entropies(model, *ROWS.values(), CPU))
+pytestmark = pytest.mark.usefixtures("scored")
 
 
 def hyrea_score(settings, *more):
@@ -109,7 +61,7 @@ def test_hyrea_score_forecasts_what_training_then_logs(settings, tmp_path, score
         assert float(tokens) == pytest.approx(expected, abs=0.07)
         assert float(saving[:-1]) == pytest.approx(100 * (1 - expected / whole), abs=0.2)
 
-    third = [at for at, line in enumerate(lines) if line.endswith(r"So \boxed{6}.")][-1]
+    third = [index for index, line in enumerate(lines) if line.endswith(r"So \boxed{6}.")][-1]
     assert lines[third].split()[:2] == ["-", "-"]
     steps = sorted((float(line.split()[0]), line.split()[1]) for line in lines[third - 3 : third])
     assert [stage for _, stage in steps] == ["1", "2", "3"]
@@ -122,7 +74,7 @@ def test_a_model_that_does_not_fit_the_device_is_streamed(settings, monkeypatch,
         return np.load(next(tmp_path.glob(f"{cache}/**/*.npy")))
 
     whole = scores("whole")
-    monkeypatch.setattr(starting_model, "FITS", 0)
+    monkeypatch.setattr(starting_model, "MAX_MEMORY_SHARE", 0)
     assert np.array_equal(scores("streamed"), whole)
 
 

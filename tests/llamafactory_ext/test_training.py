@@ -17,6 +17,10 @@ from tests.support.sft import ROWS, prompt_ids, train, weights
 ONE_STEP_AT_MOST = [row for row in ROWS if row["output"].count(sft.STEP) < 2] * 2
 
 
+def load(folder):
+    return AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+
+
 def rows_by_hand(tokenizer, stage, latents=1):
     span = MARKERS[0] + MARKERS[1] * latents + MARKERS[2]
     prompts = [prompt_ids(tokenizer, row["instruction"]) for row in ONE_STEP_AT_MOST]
@@ -32,9 +36,8 @@ def train_by_hand(settings, **controls):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for stage in range(2):
         optimizer.zero_grad()
-        reference.loss(
-            model, *rows_by_hand(tokenizer, stage, settings["hyrea"]["latents_per_span"]), **controls
-        ).backward()
+        rows, prompt_lengths = rows_by_hand(tokenizer, stage, settings["hyrea"]["latents_per_span"])
+        reference.loss(model, rows, prompt_lengths, **controls).backward()
         optimizer.step()
     return weights(model)
 
@@ -56,9 +59,9 @@ def test_the_logs_give_the_loss_by_kind_and_the_share_replaced(settings, tmp_pat
     changes = {"learning_rate": 0.0, "eval_dataset": "rows", "per_device_eval_batch_size": 3, "logging_steps": 100}
     out = sft.run(settings, hyrea={"max_replaced_steps": 1}, **changes)
     first, first_eval, last, last_eval, _ = sft.logs(out)
-    model, tokenizer = (kind.from_pretrained(out) for kind in (AutoModelForCausalLM, AutoTokenizer))
+    model, tokenizer = load(out)
     rows = rows_by_hand(tokenizer, stage=1)
-    whole, text, switch = (reference.loss(model, *rows, switch_weight=each).item() for each in (4, 0, 1e9))
+    whole, text, switch = (reference.loss(model, *rows, switch_weight=weight).item() for weight in (4, 0, 1e9))
     tokens = [len(tokenizer.encode(row["output"])) for row in ONE_STEP_AT_MOST]
     share = 4 * len(tokenizer.encode(sft.STEP)) / sum(tokens)
     expected = {"loss": whole, "text_loss": text, "switch_loss": switch, "replaced_share": share}
@@ -73,10 +76,10 @@ def test_the_end_of_the_run_says_whether_the_model_switches(settings, tmp_path, 
     sft.write_rows(tmp_path, [row for row in ROWS if row["output"].count(sft.STEP) == 1])
     changes = {"optim": "adamw_torch", "learning_rate": 0.01, "max_steps": 40} if takes else {"learning_rate": 0.0}
     output = sft.run_ranks(sft.recipe(settings, hyrea={"max_replaced_steps": 1}, **changes), ranks=1)
-    model, tokenizer = (kind.from_pretrained(tmp_path / "out") for kind in (AutoModelForCausalLM, AutoTokenizer))
+    model, tokenizer = load(tmp_path / "out")
     response = model.generate(torch.tensor([prompt_ids(tokenizer, "Is it 1?")]), max_new_tokens=8)
     assert (find_spec(model.config).start_id in response) == takes
-    assert ("has not taken" not in output) == takes
+    assert ("has not learned to open spans" not in output) == takes
     assert json.loads((tmp_path / "out" / "train_results.json").read_text())["switch_rate_greedy"] == takes
 
 
@@ -109,7 +112,7 @@ def test_the_command_writes_a_checkpoint_that_asks_as_it_was_trained(settings, t
     assert [entry["stage"] for entry in state["log_history"] if "loss" in entry] == [0, 1, 2, 3]
     assert json.loads((tmp_path / "out" / "eval_results.json").read_text())["eval_loss"] > 0
 
-    model, tokenizer = (kind.from_pretrained(tmp_path / "out") for kind in (AutoModelForCausalLM, AutoTokenizer))
+    model, tokenizer = load(tmp_path / "out")
     assert tokenizer.encode("".join(MARKERS)) == find_spec(model.config).span
     assert "needs hyrea-plugins" in (tmp_path / "out" / "README.md").read_text()
     assert model.generation_config.repetition_penalty in (None, 1.0)

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
-from hyrea_plugins.cold_start import losses as loss
+from hyrea_plugins.cold_start import cross_entropy
 from hyrea_plugins.utils.recipes import RECIPES
 
 tuner = pytest.importorskip("llamafactory.train.tuner")
@@ -97,18 +97,20 @@ def launch(merged, ranks=2, before=None, environment=None):
     log = Path(merged["output_dir"] + ".log")
     log.write_text("")
     shared = {**os.environ, **(environment or {}), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(next(_ports))}
-    processes = [_forks.Process(target=_rank, args=(n, ranks, merged, before, shared, log)) for n in range(ranks)]
+    processes = [_forks.Process(target=_rank, args=(rank, ranks, merged, before, shared, log)) for rank in range(ranks)]
     try:
         for process in processes:
             process.start()
-        while (running := [each for each in processes if each.exitcode is None]) and not any(
-            each.exitcode for each in processes
-        ):
-            assert wait([each.sentinel for each in running], timeout=120), log.read_text()[-6000:]
+        while not any(process.exitcode for process in processes):
+            running = [process.sentinel for process in processes if process.exitcode is None]
+            if not running:
+                break
+            assert wait(running, timeout=120), log.read_text()[-6000:]
     finally:
-        for process in filter(lambda each: each.pid, processes):
-            process.kill()
-            process.join()
+        for process in processes:
+            if process.pid:
+                process.kill()
+                process.join()
     return [process.exitcode for process in processes], log.read_text()
 
 
@@ -134,7 +136,7 @@ def _rank(rank, ranks, merged, before, environment, log):
 
 def small_chunks(rank):
     """So that the ranks differ in how many chunks of logits they compute."""
-    loss.LOGITS_PER_CHUNK = 2000
+    cross_entropy.LOGITS_PER_CHUNK = 2000
 
 
 ZERO3 = {"deepspeed": {"zero_optimization": {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True}}}
