@@ -1,1 +1,1 @@
-"""GRPO with latent replay: `easyr1/` adapts EasyR1, `upstream/` adapts verl, and the modules here serve both."""
+"""GRPO with latent replay. `easyr1/` integrates EasyR1, `upstream/` integrates verl, and both share these modules."""

@@ -6,23 +6,26 @@ from typing import Any
 
 from hyrea_plugins.errors import HyReaError
 
-_is_wanted = False
+_is_hyrea_job = False
 
 
 def check_nodes_when_ray_starts() -> None:
+    """Asks for the check, which a stock job never does. If Ray is running already, it takes place now."""
     import ray
 
-    global _is_wanted
-    _is_wanted = True
+    global _is_hyrea_job
+    _is_hyrea_job = True
     if ray.is_initialized():
         _check_nodes()
 
 
-def ray_init(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def init(*args: Any, **kwargs: Any) -> Any:
-        context = stock(*args, **kwargs)
-        if _is_wanted:
+def ray_init(original: Callable[..., object]) -> Callable[..., object]:
+    """Wraps `ray.init`, to check the nodes as soon as they can be reached."""
+
+    @functools.wraps(original)
+    def init(*args: Any, **kwargs: Any) -> object:
+        context = original(*args, **kwargs)
+        if _is_hyrea_job:
             _check_nodes()
         return context
 
@@ -33,20 +36,27 @@ def _check_nodes() -> None:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    def installed() -> str:  # nested, so that Ray sends its code and not its name
+    def installed_version() -> str:  # nested, so that Ray sends its code and not its name
         import sys
         from importlib import metadata
 
-        found = next(iter(metadata.distributions(name="hyrea-plugins")), None)
-        return f"version {found.version}" if found and "hyrea_plugins.hook" in sys.modules else "none"
+        distribution = next(iter(metadata.distributions(name="hyrea-plugins")), None)
+        if distribution is None or "hyrea_plugins.hook" not in sys.modules:
+            return "none"
+        return f"version {distribution.version}"
 
     nodes = [node for node in ray.nodes() if node["Alive"] and {"CPU", "GPU"} & set(node["Resources"])]
-    task = ray.remote(num_cpus=0)(installed)
-    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    answers, own = ray.get([task.options(scheduling_strategy=place).remote() for place in places]), installed()
-    pairs = zip(nodes, answers, strict=True)
-    if wrong := [f"{node['NodeManagerHostname']} has {answer}" for node, answer in pairs if answer != own]:
+    task = ray.remote(num_cpus=0)(installed_version)
+    placements = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+    node_versions = ray.get([task.options(scheduling_strategy=placement).remote() for placement in placements])
+    driver_version = installed_version()
+    mismatches = [
+        f"{node['NodeManagerHostname']} has {version}"
+        for node, version in zip(nodes, node_versions, strict=True)
+        if version != driver_version
+    ]
+    if mismatches:
         raise HyReaError(
-            f"Every Ray worker needs hyrea-plugins, at the driver's {own}, but {', and '.join(wrong)}. Install it "
-            "with pip into the workers' Python. PYTHONPATH and `pip --target` skip its start-up hook."
+            f"Every Ray worker needs hyrea-plugins, at the driver's {driver_version}, but {', and '.join(mismatches)}. "
+            "Install it with pip into the workers' Python. PYTHONPATH and `pip --target` skip its start-up hook."
         )

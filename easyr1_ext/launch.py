@@ -1,42 +1,84 @@
 """What both trainers do for a HyRea job on the driver, before any worker starts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+
+from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
+from hyrea_plugins.method.spec import Spec, find_spec
 from hyrea_plugins.reward.pool import GraderProcess
 from hyrea_plugins.utils.frameworks import check_version
 
 from .cluster import check_nodes_when_ray_starts
-from .options import GrpoOptions
+from .job import GrpoJob
 
 
-def preflight(project: str, options: GrpoOptions, problems: Mapping[str, Any]) -> None:
-    """Each key of `problems` says what is wrong and what to do, and counts if its value is true."""
-    if found := [problem for problem, applies in problems.items() if applies]:
-        raise HyReaError("HyRea cannot run this recipe:" + "".join(f"\n- {problem}" for problem in found))
+def read_model_spec(model_path: str | None, *, is_hyrea_recipe: bool) -> Spec | None:
+    """The starting model's markers, or None for a stock job: an ordinary model under a recipe with no `hyrea:`.
+
+    A HyRea recipe with an ordinary model is refused, and so is the reverse.
+    """
+    try:
+        config, _ = PretrainedConfig.get_config_dict(Path(model_path or "").expanduser())
+    except (OSError, ValueError) as error:
+        if not is_hyrea_recipe:
+            return None  # the trainer may have other ways to find the model
+        raise HyReaError(f"Cannot read the model {model_path!r}. Has the cold start written it?") from error
+    spec = find_spec(config)
+    if is_hyrea_recipe and spec is None:
+        raise HyReaError(f"{model_path} has no config.json with a `hyrea` key. GRPO starts from a cold start's output.")
+    if not is_hyrea_recipe and spec is not None:
+        raise HyReaError(
+            f"{model_path} is a HyRea checkpoint, but the recipe has no `hyrea:` options, so the actor would not see "
+            "the rollouts' latents. Start from one of the HyRea recipes."
+        )
+    return spec
+
+
+def preflight(framework: str, job: GrpoJob, conflicts: Iterable[str]) -> None:
+    """Stops the job if its recipe has conflicts, or if vLLM, the patch table, the grader or a Ray node fails its check.
+
+    Each conflict is a message that says what is wrong and what to do. All of them are reported at once.
+    """
+    bullets = "".join(f"\n- {conflict}" for conflict in conflicts)
+    if bullets:
+        raise HyReaError(f"HyRea cannot run this recipe:{bullets}")
     check_version("vllm")
-    require(project)
-    GraderProcess(options.grader, options.grader_seconds).check()
+    require(framework)
+    GraderProcess(job.options.grader, job.options.grader_seconds).check()
     check_nodes_when_ray_starts()
 
 
-def absolute(source: Any) -> Any:
-    """A model's or a dataset's name, or a list of them, for Ray workers that have another working directory."""
-    if not isinstance(source, str):
-        return source and [absolute(each) for each in source]
-    is_local = source and any(Path(name).expanduser().exists() for name in (source, source.partition("@")[0]))
-    return str(Path(source).expanduser().absolute()) if is_local else source
+def shared_conflicts(estimator: str, temperature: float, model_path: str, tokenizer_path: str | None) -> Iterator[str]:
+    """The conflicts that a recipe can have under either trainer."""
+    if estimator not in ("grpo", "rloo"):
+        yield (
+            "algorithm.adv_estimator must be grpo or rloo: the others need a critic, a second rollout, or a reward at "
+            "each token."
+        )
+    if temperature <= 0:
+        yield "The rollout's temperature must be above 0, or a group's responses would all be the same."
+    if tokenizer_path not in (None, model_path):
+        yield "The model's own tokenizer holds the markers and the training prompt. Remove tokenizer_path."
 
 
-def shared_problems(estimator: str, temperature: float, model_path: str, tokenizer_path: str | None) -> dict[str, bool]:
-    return {
-        "algorithm.adv_estimator must be grpo or rloo: the others need a critic, a second rollout, or a reward at each "
-        "token.": estimator not in ("grpo", "rloo"),
-        "The rollout's temperature must be above 0, or a group's responses would all be the same.": temperature <= 0,
-        "The model's own tokenizer holds the markers and the training prompt. Remove tokenizer_path.": (
-            tokenizer_path not in (None, model_path)
-        ),
-    }
+def absolute_if_local(source: str) -> str:
+    """Makes the path of a local model or dataset absolute, since Ray workers have another working directory.
+
+    A name on the hub is returned as it is. A dataset may be named as `path@split`.
+    """
+    without_split = source.partition("@")[0]
+    if source and any(Path(name).expanduser().exists() for name in (source, without_split)):
+        return str(Path(source).expanduser().absolute())
+    return source
+
+
+def absolute_sources(sources: str | Sequence[str] | None) -> str | list[str] | None:
+    """`absolute_if_local` for a setting that may also be a list, or null."""
+    if sources is None:
+        return None
+    if isinstance(sources, str):
+        return absolute_if_local(sources)
+    return [absolute_if_local(source) for source in sources]

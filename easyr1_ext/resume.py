@@ -3,7 +3,7 @@
 import json
 import time
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from transformers import PretrainedConfig
 
@@ -11,46 +11,57 @@ from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.utils.fingerprint import weights_fingerprint
 
 FORMAT_VERSION = 1
-RECORD = "hyrea_run.json"
+RECORD_FILE = "hyrea_run.json"
 
 
-def claim_folder(folder: str, loaded: str | None, model_path: str, setting: str) -> None:
+class RunRecord(TypedDict):
+    """The content of `RECORD_FILE`, which says which model a folder's checkpoints started from."""
+
+    format_version: int
+    starting_model: str  # the fingerprint of its weights
+    hyrea: dict[str, int]  # that key of its config
+
+
+def claim_folder(folder: str, resume_from: str | None, model_path: str, folder_setting: str) -> None:
     """Records the starting model in the folder that a run saves to.
 
-    Checkpoints that are there already, and the `loaded` one that the recipe names, must have come from that model too.
+    Checkpoints that are there already must have come from that model too, and so must `resume_from`, a checkpoint that
+    the recipe names. `folder_setting` is the recipe's name for the folder, for the error message.
     """
-    start = _describe(model_path)
-    if loaded:
-        _check(Path(loaded).absolute().parent, start, model_path, "Name the model that it did start from.")
+    record = _new_record(model_path)
+    if resume_from:
+        _check_record(Path(resume_from).absolute().parent, record, model_path, "Name the model that it did start from.")
     if any(Path(folder).glob("global_step_*")):
-        _check(Path(folder), start, model_path, f"Set {setting} to a new folder.")
+        _check_record(Path(folder), record, model_path, f"Set {folder_setting} to a new folder.")
     else:
         Path(folder).mkdir(parents=True, exist_ok=True)
-        Path(folder, RECORD).write_text(json.dumps(start) + "\n")
+        Path(folder, RECORD_FILE).write_text(json.dumps(record) + "\n")
 
 
 def keep_log(log: Path) -> None:
-    """Moves an earlier launch's log aside, under the time of its last line."""
-    if log.is_file() and (status := log.stat()).st_size:
-        log.rename(log.with_stem(log.stem + time.strftime("-%Y%m%d-%H%M%S", time.gmtime(status.st_mtime))))
+    """Moves an earlier launch's log aside, under a name with the time of its last line."""
+    if not log.is_file() or log.stat().st_size == 0:
+        return
+    last_written = time.strftime("%Y%m%d-%H%M%S", time.gmtime(log.stat().st_mtime))
+    log.rename(log.with_stem(f"{log.stem}-{last_written}"))
 
 
-def _check(folder: Path, start: dict[str, Any], model_path: str, remedy: str) -> None:
+def _new_record(model_path: str) -> RunRecord:
+    config, _ = PretrainedConfig.get_config_dict(Path(model_path).expanduser())
+    fingerprint = weights_fingerprint(model_path)
+    return RunRecord(format_version=FORMAT_VERSION, starting_model=fingerprint, hyrea=config["hyrea"])
+
+
+def _check_record(folder: Path, expected: RunRecord, model_path: str, remedy: str) -> None:
     try:
-        record = json.loads((folder / RECORD).read_bytes())
-        is_newer = record["format_version"] > FORMAT_VERSION
+        stored = json.loads((folder / RECORD_FILE).read_bytes())
+        is_newer = stored["format_version"] > FORMAT_VERSION
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise HyReaError(
-            f"{folder} has no readable {RECORD}, so nothing shows which model its checkpoints started from. If you "
-            f"moved them, bring that file along. ({error})"
+            f"{folder} has no readable {RECORD_FILE}, so nothing shows which model its checkpoints started from. If "
+            f"you moved them, bring that file along. ({error})"
         ) from error
     if is_newer:
         raise HyReaError(f"The run in {folder} needs a newer hyrea-plugins. Upgrade it.")
-    if record != start:
+    if stored != expected:
         raise HyReaError(f"{folder} holds checkpoints of a run that did not start from {model_path}. {remedy}")
-
-
-def _describe(model_path: str) -> dict[str, Any]:
-    config, _ = PretrainedConfig.get_config_dict(Path(model_path).expanduser())
-    weights = weights_fingerprint(model_path)
-    return {"format_version": FORMAT_VERSION, "starting_model": weights, "hyrea": config["hyrea"]}

@@ -1,1 +1,1 @@
-"""The adapter for EasyR1, which has no extension points: each module here is a row of the patch table."""
+"""The integration with EasyR1, which has no extension points: each module wraps one symbol in the patch table."""

@@ -1,20 +1,37 @@
 """Points EasyR1's data loaders at the prepared problems."""
 
+from __future__ import annotations
+
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from ..job import find_job
+
+if TYPE_CHECKING:
+    from verl.trainer.config import DataConfig
+
+    from ..options import GrpoOptions
 
 
-def create_dataloader(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def create(config: Any, *args: Any, **kwargs: Any) -> Any:
-        if hasattr(config, "hyrea"):
-            from ..problems import Problem, prepare_files
-
-            config = copy.copy(config)
-            config.train_files, config.val_files = prepare_files(config, config.hyrea, Problem._asdict)
-            config.prompt_key, config.answer_key = Problem._fields
-        return stock(config, *args, **kwargs)
+def create_dataloader(original: Callable[..., object]) -> Callable[..., object]:
+    @functools.wraps(original)
+    def create(config: DataConfig, *args: Any, **kwargs: Any) -> object:
+        job = find_job(config)
+        if job is not None:
+            config = _with_prepared_files(config, job.options)
+        return original(config, *args, **kwargs)
 
     return create
+
+
+def _with_prepared_files(config: DataConfig, options: GrpoOptions) -> DataConfig:
+    from hyrea_plugins.data.problems import Problem
+
+    from ..problems import prepare_files
+
+    prepared = copy.copy(config)
+    prepared.train_files, prepared.val_files = prepare_files(config, options, Problem._asdict)
+    prepared.prompt_key, prepared.answer_key = Problem._fields
+    return prepared

@@ -1,9 +1,11 @@
-"""EasyR1's vLLM rollout, returning each response's latent vectors and log-probabilities."""
+"""EasyR1's vLLM rollout, which here also returns each response's latent vectors and log-probabilities."""
+
+from __future__ import annotations
 
 import functools
 import sys
 import zlib
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from unittest import mock
 
 import numpy as np
@@ -13,74 +15,124 @@ from hyrea_plugins.method.replay import RecordedLatents
 from hyrea_plugins.method.spec import require_spec
 from hyrea_plugins.vllm_plugin import recorder
 
-# The only key outside the tensors that EasyR1 lets through to the actor.
-CARRIER, LATENTS = "multi_modal_inputs", "hyrea_latents"
-LOG_PROBS = "rollout_log_probs"
+from ..job import find_job
+
+if TYPE_CHECKING:
+    from verl.protocol import DataProto
+    from verl.workers.rollout import RolloutConfig
+    from vllm import LLM, RequestOutput, SamplingParams
+    from vllm.inputs import TokensPrompt
+    from vllm.lora.request import LoRARequest
+
+# Apart from tensors, EasyR1 lets only this key through to the actor. Each row has a dict there, with `LATENTS_KEY`.
+CARRIER_KEY = "multi_modal_inputs"
+LATENTS_KEY = "hyrea_latents"
+
+Item = TypeVar("Item")
 
 
-def rollout_class(stock: Any) -> type:
-    class HyReaRollout(stock):
-        inference_engine: Any
+def rollout_class(base: Any) -> type:
+    """Subclasses `vLLMRollout`."""
 
-        def __init__(self, model_path: str, config: Any, *args: Any, **kwargs: Any) -> None:
-            if not hasattr(config, "hyrea"):
+    class HyReaRollout(base):
+        inference_engine: LLM | RecordingEngine
+        _is_hyrea_job = False
+
+        def __init__(self, model_path: str, config: RolloutConfig, *args: Any, **kwargs: Any) -> None:
+            if find_job(config) is None:
                 super().__init__(model_path, config, *args, **kwargs)
                 return
-            home = sys.modules[stock.__module__]
-            # Log-probabilities after the temperature, as the actor's are.
-            with mock.patch.object(home, "LLM", functools.partial(home.LLM, logprobs_mode="processed_logprobs")):
+            module = sys.modules[base.__module__]
+            # vLLM then reports log-probabilities after the temperature, as the actor's are.
+            make_llm = functools.partial(module.LLM, logprobs_mode="processed_logprobs")
+            with mock.patch.object(module, "LLM", make_llm):
                 super().__init__(model_path, config, *args, **kwargs)
             self.inference_engine = RecordingEngine(self.inference_engine)
+            self._is_hyrea_job = True
 
-        def generate_sequences(self, prompts: Any) -> Any:
-            output = super().generate_sequences(prompts)
-            if hasattr(self.config, "hyrea"):
-                latents, log_probs = self.inference_engine.pop_extras()
-                output.non_tensor_batch[CARRIER] = np.array([{LATENTS: each} for each in latents], dtype=object)
-                responses = output.batch["responses"]
-                padded = [row + [0.0] * (responses.shape[1] - len(row)) for row in log_probs]
-                output.batch[LOG_PROBS] = torch.tensor(padded, device=responses.device)
+        def generate_sequences(self, *args: Any, **kwargs: Any) -> DataProto:
+            output = super().generate_sequences(*args, **kwargs)
+            if self._is_hyrea_job:
+                _add_extras(output, self.inference_engine.pop_extras())
             return output
 
     return HyReaRollout
 
 
-class RecordingEngine:
-    """Stands in for `vllm.LLM`."""
+class Extras(NamedTuple):
+    """What EasyR1 does not keep of a call to `generate`. Both lists have one entry for each response."""
 
-    def __init__(self, llm: Any) -> None:
+    latents: list[RecordedLatents]
+    log_probs: list[list[float]]
+
+
+class RecordingEngine:
+    """Stands in for `vllm.LLM`, and keeps the `Extras` of the last call to `generate`."""
+
+    def __init__(self, llm: LLM) -> None:
         self._llm = llm
-        self._calls = 0
-        self._extras: tuple[list[RecordedLatents], list[list[float]]] = [], []
+        self._call_count = 0
+        self._extras = Extras([], [])
         llm.collective_rpc(recorder.START_RECORDING)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._llm, name)
 
-    def generate(self, prompts: list[Any], sampling_params: Any, lora_request: list[Any] | None, **kwargs: Any) -> Any:
-        """Makes each of the n samples a request with a seed of its own: EasyR1 gives all prompts the same one."""
-        self._calls += 1
-        prompts = [prompt for prompt in prompts for _ in range(sampling_params.n)]
-        adapters = lora_request and [adapter for adapter in lora_request for _ in range(sampling_params.n)]
-        names = [f"{self._calls}-{index}" for index in range(len(prompts))]
-        settings = [sampling_params.clone() for _ in prompts]
-        for name, prompt, params in zip(names, prompts, settings, strict=True):
-            params.n, params.logprobs, params.extra_args = 1, 0, recorder.request_tag(name)
-            params.seed = zlib.crc32(repr((params.seed, name, prompt["prompt_token_ids"])).encode())
-        results = self._llm.generate(prompts, settings, lora_request=adapters, **kwargs)
+    def generate(
+        self,
+        prompts: list[TokensPrompt],
+        sampling_params: SamplingParams,
+        lora_request: list[LoRARequest] | None,
+        **kwargs: Any,
+    ) -> list[RequestOutput]:
+        """Runs each of a prompt's n samples as a request of its own, and returns one output for each."""
+        self._call_count += 1
+        prompts = _repeat_each(prompts, sampling_params.n)
+        if lora_request:
+            lora_request = _repeat_each(lora_request, sampling_params.n)
+        names = [f"{self._call_count}-{index}" for index in range(len(prompts))]
+        params = [_request_params(sampling_params, name, prompt) for name, prompt in zip(names, prompts, strict=True)]
+        outputs = self._llm.generate(prompts, params, lora_request=lora_request, **kwargs)
+        self._extras = self._read_extras(outputs, names)
+        return outputs
 
-        model = self._llm.llm_engine.model_config
-        latent_id = require_spec(model.hf_config).latent_id
-        latents, log_probs = self._extras = [], []
-        for result, recording in zip(
-            results, self._llm.collective_rpc(recorder.TAKE_LATENTS, args=(names,))[0], strict=True
-        ):
-            ids, entries = result.outputs[0].token_ids, result.outputs[0].logprobs
-            vectors = recorder.unpack_latents(recording, len(result.prompt_token_ids), ids, latent_id, model)
-            latents.append(RecordedLatents.of([*result.prompt_token_ids, *ids], vectors))
-            log_probs.append([entry[token].logprob for token, entry in zip(ids, entries, strict=True)])
-        return results
-
-    def pop_extras(self) -> tuple[list[RecordedLatents], list[list[float]]]:
-        extras, self._extras = self._extras, ([], [])
+    def pop_extras(self) -> Extras:
+        extras = self._extras
+        self._extras = Extras([], [])
         return extras
+
+    def _read_extras(self, outputs: list[RequestOutput], names: list[str]) -> Extras:
+        model_config = self._llm.llm_engine.model_config
+        latent_id = require_spec(model_config.hf_config).latent_id
+        recordings_by_worker = self._llm.collective_rpc(recorder.TAKE_LATENTS, args=(names,))
+        extras = Extras([], [])
+        for output, recording in zip(outputs, recordings_by_worker[0], strict=True):
+            prompt_ids = output.prompt_token_ids
+            response = output.outputs[0]
+            vectors = recorder.unpack_latents(recording, len(prompt_ids), response.token_ids, latent_id, model_config)
+            extras.latents.append(RecordedLatents.of([*prompt_ids, *response.token_ids], vectors))
+            positions = zip(response.token_ids, response.logprobs, strict=True)
+            extras.log_probs.append([candidates[token].logprob for token, candidates in positions])
+        return extras
+
+
+def _repeat_each(items: list[Item], times: int) -> list[Item]:
+    return [item for item in items for _ in range(times)]
+
+
+def _request_params(shared: SamplingParams, name: str, prompt: TokensPrompt) -> SamplingParams:
+    """The settings of one recorded sample. It gets a seed of its own, since EasyR1 gives all prompts the same one."""
+    params = shared.clone()
+    params.n = 1
+    params.logprobs = 0  # the sampled token's alone
+    params.extra_args = recorder.request_tag(name)
+    params.seed = zlib.crc32(repr((shared.seed, name, prompt["prompt_token_ids"])).encode())
+    return params
+
+
+def _add_extras(output: DataProto, extras: Extras) -> None:
+    """Puts the latents where the actor will find them, and the log-probabilities where the audit will."""
+    output.non_tensor_batch[CARRIER_KEY] = np.array([{LATENTS_KEY: row} for row in extras.latents], dtype=object)
+    responses = output.batch["responses"]
+    padded = [row + [0.0] * (responses.shape[1] - len(row)) for row in extras.log_probs]
+    output.batch["rollout_log_probs"] = torch.tensor(padded, device=responses.device)

@@ -1,30 +1,42 @@
-"""EasyR1's trainer, with the whole batch audited before each update."""
+"""EasyR1's trainer, which here audits the whole batch before each update."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..audit import audit
-from .rollout import LOG_PROBS
+from ..audit import Rollouts, audit
+from ..job import GrpoJob, find_job
+
+if TYPE_CHECKING:
+    from verl.protocol import DataProto
+    from verl.trainer.ray_trainer import RayPPOTrainer
 
 
-def trainer_class(stock: Any) -> type:
-    class HyReaTrainer(stock):
-        def init_workers(self) -> None:
-            super().init_workers()
-            if not hasattr(self.config.worker.reward, "hyrea"):
-                return
-            options, spec, _ = self.config.worker.reward.hyrea
-            workers, top_p = self.actor_rollout_ref_wg, self.config.worker.rollout.top_p
-            update = workers.update_actor
+def trainer_class(base: Any) -> type:
+    """Subclasses `RayPPOTrainer`."""
 
-            def audited(data: Any) -> Any:
-                tensors = (data.batch[name] for name in (LOG_PROBS, "old_log_probs", "responses", "response_mask"))
-                figures = audit(*tensors, spec, options, top_p, self.global_step)  # type: ignore[call-arg]
-                output = update(data)
-                output.non_tensor_batch.update({name: np.array([value]) for name, value in figures.items()})
-                return output
-
-            workers.update_actor = audited
+    class HyReaTrainer(base):
+        def init_workers(self, *args: Any, **kwargs: Any) -> None:
+            super().init_workers(*args, **kwargs)
+            job = find_job(self.config)
+            if job is not None:
+                _audit_before_updates(self, job)
 
     return HyReaTrainer
+
+
+def _audit_before_updates(trainer: RayPPOTrainer, job: GrpoJob) -> None:
+    """Wraps the worker group's `update_actor`, since the training loop is one method with no hook in it."""
+    worker_group = trainer.actor_rollout_ref_wg
+    original = worker_group.update_actor
+
+    def update_actor(data: DataProto) -> DataProto:
+        rollouts = Rollouts(**{name: data.batch[name] for name in Rollouts._fields})
+        metrics = audit(job, rollouts, trainer.global_step)
+        output = original(data)
+        output.non_tensor_batch.update({name: np.array([value]) for name, value in metrics.items()})
+        return output
+
+    worker_group.update_actor = update_actor

@@ -1,1 +1,1 @@
-"""The adapter for upstream verl."""
+"""The integration with upstream verl: `register.py` uses verl's registries, and the patch table does the rest."""

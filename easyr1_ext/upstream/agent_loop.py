@@ -1,28 +1,35 @@
-"""One rollout: generate, take the forced tokens out of the loss, and score."""
+"""verl's agent loop for one rollout: generate, take the forced tokens out of the loss, and compute the reward."""
+
+from __future__ import annotations
 
 import asyncio
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentLoop
 
-from hyrea_plugins.method.spec import Spec
-from hyrea_plugins.reward.function import RewardFunction
-from hyrea_plugins.utils.recipe_options import parse_options
+from hyrea_plugins.errors import HyReaError
 
-from ..options import GrpoOptions
+from ..job import find_job
 
-LATENTS, SPEC = "hyrea_latents", "hyrea_spec"  # in a rollout's `extra_fields`
+if TYPE_CHECKING:
+    from verl.experimental.agent_loop import AgentLoopOutput
+
+LATENTS_KEY = "hyrea_latents"  # in a rollout's `extra_fields`
 
 
 class HyReaAgentLoop(SingleTurnAgentLoop):
-    async def run(self, sampling_params: dict[str, Any], **kwargs: Any) -> Any:
+    async def run(self, sampling_params: dict[str, Any], **kwargs: Any) -> AgentLoopOutput:
+        job = find_job(self.config)
+        if job is None:
+            raise HyReaError(
+                "HyRea's agent loop got a config that has not passed HyRea's start-up checks. Give the recipe a "
+                "`hyrea:` section, and launch it with `python -m verl.trainer.main_ppo`."
+            )
         output = await super().run(sampling_params, **kwargs)
-        spec: Spec = output.extra_fields.pop(SPEC)
-        output.response_mask = [int(spec.is_sampled(token)) for token in output.response_ids]
-        scorer = RewardFunction(
-            self.tokenizer, spec, parse_options(GrpoOptions, self.config.hyrea), self.response_length
-        )
-        score = await asyncio.to_thread(scorer.compute, output.response_ids, kwargs["reward_model"]["ground_truth"])
-        output.reward_score = score["overall"]
-        output.extra_fields["reward_extra_info"] = score
+        output.response_mask = [int(job.spec.is_sampled(token)) for token in output.response_ids]
+        gold = kwargs["reward_model"]["ground_truth"]
+        reward_function = job.reward_function(self.tokenizer)
+        reward_parts = await asyncio.to_thread(reward_function.compute, output.response_ids, gold)
+        output.reward_score = reward_parts["overall"]
+        output.extra_fields["reward_extra_info"] = reward_parts
         return output

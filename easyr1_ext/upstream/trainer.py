@@ -1,42 +1,50 @@
-"""What verl's trainer has no extension point for: the prepared problems, the earlier log, and a look at each batch."""
+"""What verl's trainer has no extension point for: the prepared problems, the earlier log, and each batch's audit."""
+
+from __future__ import annotations
 
 import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hyrea_plugins.errors import HyReaError
 
-from ..audit import audit
-from ..options import read_job
-from ..problems import Problem, prepare_files
+from ..audit import Rollouts, audit
+from ..job import GrpoJob, find_job
+from ..problems import prepare_files
 from ..resume import keep_log
+from .config import start_job
+
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+    from transfer_queue import KVBatchMeta
+    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+
+    from hyrea_plugins.data.problems import Problem
 
 
-def init_dataloader(stock: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(stock)
-    def init(trainer: Any) -> None:
-        trainer.hyrea = job = read_job(trainer.config.get("hyrea"), trainer.config.actor_rollout_ref.model.path)
-        if job:
-            data = trainer.config.data
-            data.train_files, data.val_files = prepare_files(data, job[0], _verl_row)
-            data.prompt_key = "prompt"
-            if "file" in trainer.config.trainer.logger:  # here, since this process is the one that opens the file
-                keep_log(_file_log(trainer.config.trainer))
-        stock(trainer)
+def init_dataloader(original: Callable[..., None]) -> Callable[..., None]:
+    """Wraps `PPOTrainer._init_dataloader`, which runs in the trainer's process before any worker starts."""
+
+    @functools.wraps(original)
+    def init(trainer: PPOTrainer, *args: Any, **kwargs: Any) -> None:
+        config = trainer.config
+        job = find_job(config)
+        if job is None:  # a stock job, or a launch that did not go through our `validate_config`
+            job = start_job(config)
+        if job is not None:
+            config.data.train_files, config.data.val_files = prepare_files(config.data, job.options, _verl_row)
+            config.data.prompt_key = "prompt"
+            if "file" in config.trainer.logger:  # here, since this process is the one that opens the file
+                keep_log(_file_logger_path(config.trainer))
+        original(trainer, *args, **kwargs)
 
     return init
 
 
-def _file_log(settings: Any) -> Path:
-    root = Path(os.environ.get("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
-    default = root / settings.project_name / f"{settings.experiment_name}.jsonl"
-    return Path(os.environ.get("VERL_FILE_LOGGER_PATH", default))
-
-
-def _verl_row(problem: Problem) -> dict[str, Any]:
+def _verl_row(problem: Problem) -> dict[str, object]:
     return {
         "data_source": "hyrea",
         "prompt": [{"role": "user", "content": problem.question}],
@@ -44,27 +52,48 @@ def _verl_row(problem: Problem) -> dict[str, Any]:
     }
 
 
-def compute_old_log_prob(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def compute(trainer: Any, batch: Any, metrics: dict[str, Any]) -> Any:
-        config = trainer.config
-        if trainer.hyrea is None:
-            return stock(trainer, batch, metrics)
-        import transfer_queue
+def _file_logger_path(trainer_config: DictConfig) -> Path:
+    """The file that verl's `FileLogger` will write. Asking the logger itself would empty the file."""
+    root = Path(os.environ.get("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
+    default = root / trainer_config.project_name / f"{trainer_config.experiment_name}.jsonl"
+    return Path(os.environ.get("VERL_FILE_LOGGER_PATH", default))
 
-        keys = [key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")]
-        if missing := config.data.train_batch_size * config.actor_rollout_ref.rollout.n - len(keys):
-            raise HyReaError(f"{missing} rollouts failed. The agent loop workers have logged why.")
-        batch = stock(trainer, batch, metrics)
 
-        tensors = ["rollout_log_probs", "old_log_probs", "responses", "response_mask"]
-        data = transfer_queue.kv_batch_get(keys, batch.partition_id, select_fields=[*tensors, "extra_fields"])
-        rollout, actor, responses, mask = (data[name].to_padded_tensor(0) for name in tensors)
-        options, spec = trainer.hyrea
-        top_p = config.actor_rollout_ref.rollout.top_p
-        metrics.update(audit(rollout, actor, responses, mask, spec, options, top_p, trainer.global_steps))
-        scores = [extra["reward_extra_info"] for extra in data.pop("extra_fields").tolist()]
-        metrics.update({f"reward/{name}": fmean(score[name] for score in scores) for name in scores[0]})
+def compute_old_log_prob(original: Callable[..., KVBatchMeta]) -> Callable[..., KVBatchMeta]:
+    """Wraps `PPOTrainer._compute_old_log_prob`, the first point at which a batch has the actor's log-probabilities."""
+
+    @functools.wraps(original)
+    def compute(
+        trainer: PPOTrainer, batch: KVBatchMeta, metrics: dict[str, object], *args: Any, **kwargs: Any
+    ) -> KVBatchMeta:
+        job = find_job(trainer.config)
+        if job is None:
+            return original(trainer, batch, metrics, *args, **kwargs)
+        keys = _rollout_keys(batch, trainer.config)
+        batch = original(trainer, batch, metrics, *args, **kwargs)
+        metrics.update(_audit_batch(job, keys, batch.partition_id, trainer.global_steps))
         return batch
 
     return compute
+
+
+def _rollout_keys(batch: KVBatchMeta, config: DictConfig) -> list[str]:
+    """The keys of the batch's rows, less its padding. Raises if a rollout is missing, where verl would train on."""
+    keys = [key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")]
+    expected = config.data.train_batch_size * config.actor_rollout_ref.rollout.n
+    if len(keys) != expected:
+        raise HyReaError(f"{expected - len(keys)} rollouts failed. The agent loop workers have logged why.")
+    return keys
+
+
+def _audit_batch(job: GrpoJob, keys: list[str], partition_id: str, step: int) -> dict[str, float]:
+    """Audits these rows of verl's transfer queue. Returns the audit's metrics, and the mean of each reward part."""
+    import transfer_queue
+
+    data = transfer_queue.kv_batch_get(keys, partition_id, select_fields=[*Rollouts._fields, "extra_fields"])
+    rollouts = Rollouts(**{name: data[name].to_padded_tensor(0) for name in Rollouts._fields})
+    metrics = audit(job, rollouts, step)
+    parts_by_row = [extra_fields["reward_extra_info"] for extra_fields in data.pop("extra_fields").tolist()]
+    for name in parts_by_row[0]:
+        metrics[f"reward/{name}"] = fmean(parts[name] for parts in parts_by_row)
+    return metrics

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import pytest
 from datasets import Dataset
 
-from easyr1_ext.options import GrpoOptions, read_job
-from easyr1_ext.problems import Problem, prepare_files, read_problems
+from easyr1_ext.options import GrpoOptions
+from easyr1_ext.problems import prepare_files, read_problems
+from hyrea_plugins.data.problems import Problem
 from hyrea_plugins.errors import HyReaError
 
 EXPECTED = [Problem("One?", "1"), Problem("Half, then?", "0.50"), Problem("Sum?", "7")]
@@ -31,7 +32,10 @@ def test_files_as_people_save_them(tmp_path, name, text):
 
 def test_verls_layout(tmp_path):
     system = {"role": "system", "content": "Be brief."}
-    rows = [{"prompt": [system, {"role": "user", "content": q}], "reward": {"gold": a}} for q, a in EXPECTED]
+    rows = [
+        {"prompt": [system, {"role": "user", "content": question}], "reward": {"gold": gold}}
+        for question, gold in EXPECTED
+    ]
     Dataset.from_list(rows).to_parquet(tmp_path / "a.parquet")
     with pytest.warns(UserWarning, match="system messages"):
         assert read_problems([str(tmp_path / "a.parquet")], "prompt", "reward.gold") == EXPECTED
@@ -57,38 +61,37 @@ def test_a_bad_file_is_explained(tmp_path, name, text, cause):
         read_problems(str(tmp_path / name), "q", "a")
 
 
+def one_source(folder, rows):
+    """A `data:` section that names one file, with these rows, for both training and validation."""
+    source = folder / "a.json"
+    source.write_text(json.dumps(rows))
+    return SimpleNamespace(train_files=str(source), val_files=str(source), prompt_key="q", answer_key="a")
+
+
 def test_validation_is_held_out_and_bad_rows_are_counted(tmp_path, capsys):
     rows = [{"q": f"Question {index % 50}", "a": index % 50} for index in range(100)]
-    (tmp_path / "a.json").write_text(
-        json.dumps([*rows, {"q": "No gold"}, {"q": "A <latent>", "a": 1}, {"q": "Cut", "a": "{1"}])
-    )
-    source = str(tmp_path / "a.json")
-    data = SimpleNamespace(train_files=source, val_files=source, prompt_key="q", answer_key="a")
-    train, validation = (
-        set(Dataset.from_parquet(path)["question"])
-        for path in prepare_files(data, GrpoOptions(validation_rows=4), Problem._asdict)
-    )
-    assert (len(train), len(validation), train & validation) == (46, 4, set())
+    bad_rows = [{"q": "No gold"}, {"q": "A <latent>", "a": 1}, {"q": "Cut", "a": "{1"}]
+    data = one_source(tmp_path, rows + bad_rows)
+    train_file, validation_file = prepare_files(data, GrpoOptions(validation_rows=4), Problem._asdict)
+    train = set(Dataset.from_parquet(train_file)["question"])
+    validation = set(Dataset.from_parquet(validation_file)["question"])
+    assert len(train) == 46
+    assert len(validation) == 4
+    assert not train & validation
     message = capsys.readouterr().out
     assert "2 that have no question, or an empty or unreadable answer, such as row 101, row 103" in message
     assert "1 that contain a marker's text" in message
 
 
-def test_recipe_and_model_must_agree(checkpoint, plain_checkpoint, tmp_path):
-    assert read_job(None, plain_checkpoint) is None
-    assert read_job({"latent_weight": 0}, checkpoint)[0].latent_weight == 0
-    with pytest.raises(HyReaError, match="no `hyrea:` options"):
-        read_job(None, checkpoint)
-    with pytest.raises(HyReaError, match="starts from a cold start"):
-        read_job({}, plain_checkpoint)
-    with pytest.raises(HyReaError, match="cold start"):
-        read_job({}, str(tmp_path / "missing"))
+def test_one_question_is_too_few_to_hold_any_out(tmp_path):
+    data = one_source(tmp_path, [{"q": "One?", "a": 1}] * 2)
+    with pytest.raises(HyReaError, match="has one question"):
+        prepare_files(data, GrpoOptions(), Problem._asdict)
 
 
 def test_a_users_grader_gets_the_answer_column_as_it_is(tmp_path):
     answers = ["Any proof. It may be \\boxed{long}. That is fine.", {"unit": "m"}, [1, 2], " "]
-    (tmp_path / "a.json").write_text(json.dumps([{"q": "Q", "a": answer} for answer in answers]))
-    source = str(tmp_path / "a.json")
-    data = SimpleNamespace(train_files=source, val_files=[source], prompt_key="q", answer_key="a")
-    train, _ = prepare_files(data, GrpoOptions(grader="own.py:check"), Problem._asdict)
-    assert list(Dataset.from_parquet(train)["gold"]) == [answers[0], '{"unit": "m"}', "[1, 2]"]
+    data = one_source(tmp_path, [{"q": "Q", "a": answer} for answer in answers])
+    data.val_files = [data.train_files]  # it then counts as another source, so nothing is held out
+    train_file, _ = prepare_files(data, GrpoOptions(grader="grader.py:check"), Problem._asdict)
+    assert list(Dataset.from_parquet(train_file)["gold"]) == [answers[0], '{"unit": "m"}', "[1, 2]"]

@@ -10,11 +10,12 @@ from hyrea_plugins.utils.recipes import RECIPES
 from tests.support import grpo, trainers
 
 pytestmark = grpo.needs_trainer
-_ROLLOUT = "actor_rollout_ref.rollout"
-SHARED = {
+ROLLOUT = "actor_rollout_ref.rollout"
+# Each override, with words from the error that it must cause.
+UNDER_BOTH = {
     "algorithm.adv_estimator=gae": "adv_estimator must be",
     "algorithm.adv_estimator=remax": "adv_estimator must be",
-    "hyrea.accuracy_weight=0.05": "wrong answer could score",
+    "hyrea.accuracy_weight=0.05": "must be above hyrea.format_weight",
 }
 UNDER_EASYR1 = {
     "algorithm.disable_kl=false": "KL penalty in the reward",
@@ -39,59 +40,40 @@ UNDER_VERL = {
     "reward.custom_reward_function.path=reward.py": "hyrea.grader",
     "skip.rollout_tq.enable=true": "Saved rollouts",
     "+data.apply_chat_template_kwargs.enable_thinking=true": "other words",
-    f"{_ROLLOUT}.name=sglang": "must be vllm",
-    f"{_ROLLOUT}.logprobs_mode=raw_logprobs": "compares",
-    f"{_ROLLOUT}.multi_turn.enable=true": "one turn",
-    f"{_ROLLOUT}.pipeline_model_parallel_size=2": "pipeline",
+    f"{ROLLOUT}.name=sglang": "must be vllm",
+    f"{ROLLOUT}.logprobs_mode=raw_logprobs": "compares",
+    f"{ROLLOUT}.multi_turn.enable=true": "one turn",
+    f"{ROLLOUT}.pipeline_model_parallel_size=2": "pipeline",
     "+hyrea.grader=missing.py:check": "Cannot load hyrea.grader",
 }
 
 
-@pytest.fixture
-def read(checkpoint, tmp_path, monkeypatch):
-    """Reads a recipe as the trainer's command does."""
-    from omegaconf import OmegaConf
+REFUSED = UNDER_BOTH | (UNDER_VERL if trainers.IS_VERL else UNDER_EASYR1)
+SHIPPED_RECIPES = [path for path in sorted(RECIPES.glob("*_grpo*.yaml")) if ("verl" in path.stem) == trainers.IS_VERL]
 
-    from easyr1_ext import cluster
 
+@pytest.fixture(autouse=True)
+def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cluster, "_is_wanted", False)
-
-    def read(recipe, *overrides, model=checkpoint):
-        words = [word for word in trainers.command(model=model)[4:] if "=" in word] + list(overrides)
-        if not grpo.IS_VERL:
-            from verl.trainer.config import PPOConfig
-
-            parts = OmegaConf.structured(PPOConfig()), OmegaConf.load(recipe), OmegaConf.from_dotlist(words)
-            config = OmegaConf.to_object(OmegaConf.merge(*parts))
-            config.deep_post_init()
-            return config
-        from hydra import compose, initialize_config_dir
-        from verl.utils.config import validate_config
-
-        with initialize_config_dir(str(recipe.parent), version_base=None):
-            config = compose(recipe.stem, ["hydra.searchpath=[pkg://verl.trainer.config]", *words])
-        validate_config(config, use_reference_policy=False, use_critic=False)
-        return config
-
-    return read
 
 
-OWN_RECIPES = [path for path in sorted(RECIPES.glob("*_grpo*.yaml")) if ("verl" in path.stem) == grpo.IS_VERL]
-
-
-@pytest.mark.parametrize("recipe", OWN_RECIPES, ids=lambda path: path.name)
-def test_each_shipped_recipe_is_accepted(read, recipe, tmp_path):
+@pytest.mark.parametrize("recipe", SHIPPED_RECIPES, ids=lambda path: path.name)
+def test_each_shipped_recipe_is_accepted(recipe, checkpoint, tmp_path):
     (tmp_path / "a.csv").touch()
-    data = read(recipe, "data.train_files=a.csv").data
+    data = grpo.check_recipe(recipe, model=checkpoint, problems="a.csv").data
     assert data.train_files == data.val_files == str(tmp_path / "a.csv")  # a worker may be anywhere
-    assert json.loads((tmp_path / "saved" / "hyrea_run.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / trainers.FOLDER / "hyrea_run.json").read_text())["format_version"] == 1
 
 
-@pytest.mark.parametrize(("override", "cause"), (SHARED | (UNDER_VERL if grpo.IS_VERL else UNDER_EASYR1)).items())
-def test_an_option_that_cannot_work(read, override, cause):
+@pytest.mark.parametrize(("override", "cause"), REFUSED.items())
+def test_an_option_that_cannot_work(checkpoint, override, cause):
     with pytest.raises(HyReaError, match=cause):
-        read(OWN_RECIPES[0], override)
+        grpo.check_recipe(trainers.SHIPPED_RECIPE, override, model=checkpoint)
+
+
+def test_all_conflicts_are_reported_at_once(checkpoint):
+    with pytest.raises(HyReaError, match=r"\n- algorithm.adv_estimator .*\n- The rollout's temperature"):
+        grpo.check_recipe(trainers.SHIPPED_RECIPE, "algorithm.adv_estimator=gae", model=checkpoint, temperature=0)
 
 
 def test_a_model_with_no_key_is_refused_before_ray_starts(plain_checkpoint, tmp_path):
@@ -104,8 +86,11 @@ def test_a_worker_that_lacks_the_package_is_named(checkpoint, tmp_path):
     """With -S, Python skips .pth files, and so finds the libraries but not this package."""
     libraries = ":".join(path for path in sys.path if path.endswith("site-packages"))
     python = f"env PYTHONPATH={libraries} {sys.executable} -S"
-    job = {"RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": {"py_executable": python}})}  # `ray job submit`
-    overrides = [f"ray_kwargs.ray_init.runtime_env.py_executable='{python}'"] * grpo.IS_VERL
-    output = grpo.train(tmp_path, checkpoint, *overrides, status=1, environment={} if grpo.IS_VERL else job)
+    if trainers.IS_VERL:
+        override = f"ray_kwargs.ray_init.runtime_env.py_executable='{python}'"
+        output = grpo.train(tmp_path, checkpoint, override, status=1)
+    else:
+        ray_job = json.dumps({"runtime_env": {"py_executable": python}})  # as `ray job submit` passes it
+        output = grpo.train(tmp_path, checkpoint, status=1, environment={"RAY_JOB_CONFIG_JSON_ENV_VAR": ray_job})
     assert "Every Ray worker needs hyrea-plugins" in output
     assert "has none" in output

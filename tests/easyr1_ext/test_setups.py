@@ -13,7 +13,7 @@ from hyrea_plugins.utils.recipes import RECIPES
 from tests.support import grpo, reference, tiny, trainers
 
 pytestmark = [grpo.needs_trainer, pytest.mark.slow]
-VERL = "_verl" * grpo.IS_VERL
+RECIPE_SUFFIX = "_verl" if trainers.IS_VERL else ""
 PADDED = {"padding_free": False, "dynamic_batching": False, "micro_batch": 4}
 
 
@@ -23,7 +23,7 @@ PADDED = {"padding_free": False, "dynamic_batching": False, "micro_batch": 4}
     ids=["tensor parallel, padded", "data parallel, packed"],
 )
 def test_two_ranks(checkpoint, tmp_path, settings):
-    control = {"NO_REPLAY_AFTER": str(tmp_path / "saved" / "global_step_2")}
+    control = {"NO_REPLAY_AFTER": str(grpo.checkpoint_folder(tmp_path, 2))}
     output = grpo.train(tmp_path, checkpoint, ranks=2, steps=3, save_every=2, status=1, environment=control, **settings)
     grpo.check_parity(trainers.read_steps(tmp_path))
     assert "At step 3, the rollouts' and the actor's log-probabilities differ" in output
@@ -32,24 +32,26 @@ def test_two_ranks(checkpoint, tmp_path, settings):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_lora_with_the_plus_recipe(tmp_path, ranks):
     model, tokenizer = tiny.hyrea_model(latents_per_span=2)
-    model.load_state_dict({name: each.bfloat16() for name, each in model.state_dict().items()})  # as EasyR1 rounds them
+    rounded = {name: weight.bfloat16() for name, weight in model.state_dict().items()}  # as EasyR1 rounds them
+    model.load_state_dict(rounded)
     start = tiny.save(tmp_path / "start", model, tokenizer)
     settings = {"lora_rank": 8, "kl_loss": True, "lr": 5e-3, "tensor_parallel": ranks, "save_every": 3}
-    grpo.train(tmp_path, start, ranks=ranks, steps=3, recipe=RECIPES / f"hyrea_grpo{VERL}_plus.yaml", **settings)
+    recipe = RECIPES / f"hyrea_grpo{RECIPE_SUFFIX}_plus.yaml"
+    grpo.train(tmp_path, start, ranks=ranks, steps=3, recipe=recipe, **settings)
     steps = trainers.read_steps(tmp_path)
     grpo.check_parity(steps)
     weights = {"accuracy": 0.8, "format": 0.1, "latent": 0.1, "brevity": 0.5}
-    assert steps[1]["reward/overall"] == pytest.approx(
-        sum(x * steps[1][f"reward/{name}"] for name, x in weights.items())
-    )
+    weighted_sum = sum(weight * steps[1][f"reward/{name}"] for name, weight in weights.items())
+    assert steps[1]["reward/overall"] == pytest.approx(weighted_sum)
     assert abs(steps[1]["actor/kl_loss"]) < 1e-6 < abs(steps[3]["actor/kl_loss"])
 
     folder = grpo.merge(tmp_path, 3)
     merged = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    if grpo.IS_VERL:  # its merger leaves the adapter beside the starting weights
+    if trainers.IS_VERL:  # its merger leaves the adapter beside the starting weights
         merged = PeftModel.from_pretrained(merged, folder / "lora_adapter").merge_and_unload()
     assert find_spec(merged.config) == find_spec(model.config)
-    before, after = (reference.hidden_states(each, tiny.text_ids(8, 0)) for each in (model, merged))
+    before = reference.hidden_states(model, tiny.text_ids(8, 0))
+    after = reference.hidden_states(merged, tiny.text_ids(8, 0))
     assert (before - after).abs().max() > 1e-2
 
 
@@ -57,14 +59,14 @@ def test_the_sft_baseline_with_a_users_grader(tmp_path):
     model, tokenizer = tiny.hyrea_model()
     model.lm_head.weight.data[find_spec(model.config).start_id, 0] = -15.0
     start = tiny.save(tmp_path / "start", model, tokenizer)
-    (tmp_path / "own.py").write_text("def check(response, gold):\n    return len(response) % 2 == int(gold) % 2\n")
-    grader = f"{'+' * grpo.IS_VERL}hyrea.grader=own.py:check"
-    grpo.train(tmp_path, start, grader, recipe=RECIPES / f"baseline_grpo{VERL}.yaml", steps=2)
+    (tmp_path / "grader.py").write_text("def check(response, gold):\n    return len(response) % 2 == int(gold) % 2\n")
+    grader = "+hyrea.grader=grader.py:check" if trainers.IS_VERL else "hyrea.grader=grader.py:check"
+    grpo.train(tmp_path, start, grader, recipe=RECIPES / f"baseline_grpo{RECIPE_SUFFIX}.yaml", steps=2)
     for step in trainers.read_steps(tmp_path).values():
         assert step["reward/spans"] == 0
         assert step["hyrea/log_prob_gap_max"] < 1e-4
         assert step["actor/grad_norm"] > 0
-    shutil.rmtree(tmp_path / "saved")
+    shutil.rmtree(tmp_path / trainers.FOLDER)
     assert "None of the first 32 rollouts has a span" in grpo.train(tmp_path, start, steps=2, status=1)
 
 
@@ -83,4 +85,4 @@ def test_a_stock_recipe_runs_as_before(plain_checkpoint, tmp_path):
     assert list(steps) == [1, 2]
     assert steps[1]["actor/grad_norm"] > 0
     assert not [name for name in steps[1] if "hyrea" in name or name == "reward/spans"]
-    assert not (tmp_path / "saved" / "hyrea_run.json").exists()
+    assert not (tmp_path / trainers.FOLDER / "hyrea_run.json").exists()
