@@ -1,1 +1,7 @@
-"""The rules of HyRea, on torch and transformers alone. Start with `reference.py`."""
+"""The rules of HyRea, on torch and transformers alone. Read them in this order:
+
+- `reference.py`: the input rule, which says what the model is fed at a `<latent>`.
+- `decoding.py`: the decoding rule, which says when a token is sampled and when it is forced.
+- `spec.py` and `markers.py`: the three marker tokens, and how a model gets them.
+- `replay.py`: how GRPO feeds a rollout's latents to the model that it trains.
+"""

@@ -1,47 +1,81 @@
-"""The decoding rule, for every engine.
+"""The decoding rule (section 2.3 of the paper), for every engine.
 
-The model chooses `<start-latent>`; the rest of the span is forced. Outside a span, `<latent>` and `<end-latent>` are
-never sampled. A row's `depth` is how many tokens of an open span it has: 0 in text.
+In text, the model samples as usual (equation 2), except that `<latent>` and `<end-latent>` are banned. Once it has
+chosen `<start-latent>`, the rest of the span is forced. So the rule needs one number for each row, its `depth`: how
+many tokens of an unfinished span the row ends in. With two latents per span:
+
+    last token    So         <start-latent>    <latent>    <latent>        <end-latent>
+    depth         0          1                 2           3               0
+    next token    sampled    <latent>          <latent>    <end-latent>    sampled
+
+For each token, an engine calls `advance` on the last one, `constrain_` on the logits, and `overrule_` on the sample.
 """
 
-import math
+from math import inf
 
 import torch
 
 from .spec import Spec
 
-CERTAIN = 1e4  # a logit that leaves the others no probability, and that float16 can hold
-ZEROS, PLACEHOLDER = CONTROLS = ("zeros", "placeholder")  # what evaluation can feed in place of a latent
-_TEXT, _START, _LATENT = range(3)
+# What evaluation can feed in place of a latent: a zero vector, or `<latent>`'s own embedding.
+ZEROS = "zeros"
+PLACEHOLDER = "placeholder"
+CONTROLS = (ZEROS, PLACEHOLDER)
+
+CERTAIN = 1e4  # a logit that leaves the other tokens no probability, and that float16 can hold
+_OTHER, _START, _LATENT = range(3)  # the types of token that change the depth in different ways
 _SPARE_IDS = 1024  # an adapter may add to the vocabulary
 
 
 class DecodingRule:
     """The rule as look-up tables, so that it takes few operations, and none that waits for the device."""
 
-    def __init__(self, spec: Spec, vocabulary: int, device: torch.device) -> None:
-        full = spec.latents_per_span + 1
-        self._kind = torch.full([vocabulary + _SPARE_IDS], _TEXT, device=device)  # [token]
-        self._kind[spec.start_id], self._kind[spec.latent_id] = _START, _LATENT
-        deeper = (torch.arange(full + 1) + 1).clamp(2, full)  # a prompt's <latent> opens a span, even with no start
-        by_kind = [torch.zeros_like(deeper), torch.ones_like(deeper), deeper]
-        self._next = torch.stack(by_kind).to(device)  # [kind, depth]
+    def __init__(self, spec: Spec, vocab_size: int, device: torch.device) -> None:
+        num_ids = vocab_size + _SPARE_IDS
+        self._token_type = torch.full([num_ids], _OTHER, device=device)
+        self._token_type[spec.start_id] = _START
+        self._token_type[spec.latent_id] = _LATENT
+        self._forced_ids = torch.tensor([spec.latent_id, spec.end_id], device=device)
 
-        self._columns = torch.tensor([spec.latent_id, spec.end_id], device=device)
-        forced = torch.tensor([-1, *spec.span[1:]], device=device)  # [depth]
-        logits = torch.where(forced[:, None] == self._columns, CERTAIN, -math.inf)  # [depth, 2]
-        bounds = torch.stack([forced, torch.where(forced < 0, len(self._kind), forced)], dim=1)  # [depth, 2]
-        self._logits = {dtype: logits.to(dtype) for dtype in (torch.half, torch.bfloat16, torch.float, torch.double)}
-        self._bounds = {dtype: bounds.to(dtype) for dtype in (torch.int32, torch.int64)}
+        # Each of these tables has one row for each depth.
+        next_depth = []  # after another token, after <start-latent>, after <latent>
+        forced_logits = []  # of <latent>, of <end-latent>
+        id_range = []  # the lowest and the highest id that may come next
+        max_depth = spec.latents_per_span + 1
+        for depth in range(max_depth + 1):
+            if depth == 0:  # in text, where a prompt's <latent> opens a span even with no <start-latent>
+                next_depth.append([0, 1, 2])
+                forced_logits.append([-inf, -inf])
+                id_range.append([-1, num_ids])
+            elif depth < max_depth:  # the span needs another latent
+                next_depth.append([0, 1, depth + 1])
+                forced_logits.append([CERTAIN, -inf])
+                id_range.append([spec.latent_id, spec.latent_id])
+            else:  # the span has all its latents
+                next_depth.append([0, 1, depth])
+                forced_logits.append([-inf, CERTAIN])
+                id_range.append([spec.end_id, spec.end_id])
+        self._next_depth = torch.tensor(next_depth, device=device)
+        self._forced_logits = _by_dtype(forced_logits, device, torch.half, torch.bfloat16, torch.float, torch.double)
+        self._id_range = _by_dtype(id_range, device, torch.int32, torch.int64)
 
-    def advance(self, depth: torch.Tensor, token: torch.Tensor) -> torch.Tensor:
-        """The depth after one more token. All are [rows]."""
-        return self._next[self._kind.index_select(0, token), depth]
+    def advance(self, depth: torch.Tensor, token_ids: torch.Tensor) -> torch.Tensor:
+        """Returns the depth after one more token. All three tensors are [rows]."""
+        token_type = self._token_type.index_select(0, token_ids)
+        return self._next_depth[depth, token_type]
 
     def constrain_(self, logits: torch.Tensor, depth: torch.Tensor) -> torch.Tensor:
         """Applies the rule to `logits`, [rows, vocabulary], in place. A forced token gets log-probability 0."""
-        return logits.index_copy_(1, self._columns, self._logits[logits.dtype].index_select(0, depth))
+        forced_logits = self._forced_logits[logits.dtype].index_select(0, depth)
+        return logits.index_copy_(1, self._forced_ids, forced_logits)
 
     def overrule_(self, sampled: torch.Tensor, depth: torch.Tensor) -> None:
-        """Forces `sampled`, [rows], in place, against sampler settings that act after `constrain_`."""
-        sampled.clamp_(*self._bounds[sampled.dtype].index_select(0, depth).unbind(1))
+        """Writes the forced tokens into `sampled`, [rows], since some sampler settings act after `constrain_`."""
+        lowest, highest = self._id_range[sampled.dtype].index_select(0, depth).unbind(1)
+        sampled.clamp_(lowest, highest)
+
+
+def _by_dtype(rows: list, device: torch.device, *dtypes: torch.dtype) -> dict[torch.dtype, torch.Tensor]:
+    """Makes the table in each dtype that an engine may use, so that no decoding step has to convert it."""
+    table = torch.tensor(rows, device=device)
+    return {dtype: table.to(dtype) for dtype in dtypes}

@@ -1,19 +1,34 @@
-"""The markers, and the `hyrea` key that describes them in a checkpoint's config.json."""
+"""The three marker tokens, and the `hyrea` key that describes them in a checkpoint's config.json."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 from ..errors import HyReaError
 
-START, LATENT, END = MARKERS = ("<start-latent>", "<latent>", "<end-latent>")
+if TYPE_CHECKING:
+    import torch
+    from peft import PeftConfig
+    from transformers import PretrainedConfig
+
+START = "<start-latent>"
+LATENT = "<latent>"
+END = "<end-latent>"
+MARKERS = (START, LATENT, END)
+
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A span is `start_id`, then `latents_per_span` times `latent_id`, then `end_id`."""
+    """A model's marker ids, and the length of its spans.
+
+    A span is `start_id`, then `latents_per_span` times `latent_id`, then `end_id`. The paper writes it as [Latent], and
+    calls `latents_per_span` c.
+    """
 
     start_id: int
     latent_id: int
@@ -34,36 +49,45 @@ class Spec:
 
     @property
     def span(self) -> list[int]:
-        return [self.start_id, *[self.latent_id] * self.latents_per_span, self.end_id]
+        """The token ids of one whole span."""
+        latents = [self.latent_id] * self.latents_per_span
+        return [self.start_id, *latents, self.end_id]
 
-    def is_sampled(self, token_ids: Any) -> Any:
+    @overload
+    def is_sampled(self, token_ids: int) -> bool: ...
+    @overload
+    def is_sampled(self, token_ids: torch.Tensor) -> torch.Tensor: ...
+    def is_sampled(self, token_ids: int | torch.Tensor) -> bool | torch.Tensor:
         """Whether the model chose a response token, for an id or a tensor of ids. The others were forced."""
         return (token_ids != self.latent_id) & (token_ids != self.end_id)
 
     def count_switches(self, token_ids: Sequence[int]) -> int:
-        """The paper's #Switch: spans with no text between them count once."""
+        """Returns the paper's #Switch: the number of spans, where those with no text between them count once."""
         pairs = pairwise([None, *token_ids])
-        return sum(token == self.start_id and before != self.end_id for before, token in pairs)
+        return sum(token == self.start_id and previous != self.end_id for previous, token in pairs)
 
     def to_key(self) -> dict[str, int]:
+        """Returns the value of the `hyrea` key, which `find_spec` reads."""
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
 
-def find_spec(config: Any) -> Spec | None:
-    """Reads a transformers config, or the dict of a config.json. None means an ordinary model."""
+def find_spec(config: PretrainedConfig | PeftConfig | Mapping[str, Any]) -> Spec | None:
+    """Reads the spec from a model's or an adapter's config, or from its parsed JSON. None means an ordinary model."""
     key = config.get("hyrea") if isinstance(config, Mapping) else getattr(config, "hyrea", None)
     if key is None:
         return None
-    names = [field.name for field in fields(Spec)]
+    field_names = [field.name for field in fields(Spec)]
     version = key.get("format_version") if isinstance(key, Mapping) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise HyReaError(f"This checkpoint has HyRea format {version}, which needs a newer hyrea-plugins. Upgrade it.")
-    if version != FORMAT_VERSION or not all(name in key for name in names):
-        raise HyReaError(f"The `hyrea` key in config.json needs format_version, {', '.join(names)}; it is {key!r}.")
-    return Spec(**{name: key[name] for name in names})
+    if version != FORMAT_VERSION or not all(name in key for name in field_names):
+        needed = ", ".join(["format_version", *field_names])
+        raise HyReaError(f"The `hyrea` key in config.json needs {needed}; it is {key!r}.")
+    return Spec(**{name: key[name] for name in field_names})
 
 
-def require_spec(config: Any) -> Spec:
+def require_spec(config: PretrainedConfig | Mapping[str, Any]) -> Spec:
+    """Like `find_spec`, but refuses an ordinary model."""
     spec = find_spec(config)
     if spec is None:
         raise HyReaError("This model has no `hyrea` key in its config. Use a cold start's output, or call add_markers.")

@@ -1,50 +1,63 @@
-"""The method in its plainest form: one row at a time, no cache, and a whole new pass for each latent."""
+"""The loss and the decoding rule in their plainest form, on top of the plain input rule in `method/reference.py`."""
 
 import torch
 
-from hyrea_plugins.method import reference as plain
+from hyrea_plugins.method import reference as input_rule
 
 
 def hidden_states(model, ids, feedback=True, detach=False):
-    """[length, hidden]. `feedback=False` and `detach=True` are the controls, as is "zeros"."""
-    feeds = {True: torch.detach if detach else torch.clone, False: None, "zeros": torch.zeros_like}
-    return plain.hidden_states(model, ids, feeds[feedback])
+    """Returns [length, hidden]. The controls are `feedback=False`, `feedback="zeros"` and `detach=True`."""
+    feed_by_feedback = {
+        True: torch.detach if detach else torch.clone,
+        False: None,
+        "zeros": torch.zeros_like,
+    }
+    return input_rule.hidden_states(model, ids, feed_by_feedback[feedback])
 
 
 def loss(model, rows, prompt_lengths, switch_weight=4.0, **controls):
+    """The cold start's loss (equation 5), one token at a time."""
     key = model.config.hyrea
-    weight_of = {key["start_id"]: switch_weight, key["latent_id"]: 0.0, key["end_id"]: switch_weight}
-    total = weights = 0
+    marker_weights = {key["start_id"]: switch_weight, key["latent_id"]: 0.0, key["end_id"]: switch_weight}
+    total_loss = 0
+    total_weight = 0
     for ids, prompt_length in zip(rows, prompt_lengths, strict=True):
         log_probs = model.lm_head(hidden_states(model, ids, **controls)).log_softmax(-1)
-        for at in range(prompt_length, len(ids)):
-            total = total - weight_of.get(ids[at], 1.0) * log_probs[at - 1, ids[at]]
-            weights += weight_of.get(ids[at], 1.0)
-    return total / weights
+        for position in range(prompt_length, len(ids)):
+            target = ids[position]
+            weight = marker_weights.get(target, 1.0)
+            total_loss = total_loss - weight * log_probs[position - 1, target]
+            total_weight += weight
+    return total_loss / total_weight
 
 
 def forced_token(key, ids):
+    """Returns the token that must follow `ids`, or None if the model chooses. `key` is the config's `hyrea` key."""
     if ids[-1] not in (key["start_id"], key["latent_id"]):
         return None
-    span_is_full = ids[-key["latents_per_span"] :] == [key["latent_id"]] * key["latents_per_span"]
+    num_latents = key["latents_per_span"]
+    span_is_full = ids[-num_latents:] == [key["latent_id"]] * num_latents
     return key["end_id"] if span_is_full else key["latent_id"]
 
 
 def free_log_probs(model, hidden):
+    """Returns the next token's log-probabilities outside a span, where two of the markers are banned."""
+    key = model.config.hyrea
     logits = model.lm_head(hidden)
-    logits[..., [model.config.hyrea["latent_id"], model.config.hyrea["end_id"]]] = -torch.inf
+    logits[..., [key["latent_id"], key["end_id"]]] = -torch.inf
     return logits.log_softmax(-1)
 
 
 @torch.no_grad()
 def greedy(model, prompt, max_tokens, feedback=True, banned=()):
+    """Returns the response that greedy decoding must give."""
     ids = list(prompt)
-    while len(ids) < len(prompt) + max_tokens:
+    for _ in range(max_tokens):
         token = forced_token(model.config.hyrea, ids)
         if token is None:
-            free = free_log_probs(model, hidden_states(model, ids, feedback)[-1])
-            free[list(banned)] = -torch.inf
-            token = int(free.argmax())
+            next_log_probs = free_log_probs(model, hidden_states(model, ids, feedback)[-1])
+            next_log_probs[list(banned)] = -torch.inf
+            token = int(next_log_probs.argmax())
         ids.append(token)
         if token == model.config.eos_token_id:
             break
@@ -53,11 +66,16 @@ def greedy(model, prompt, max_tokens, feedback=True, banned=()):
 
 @torch.no_grad()
 def log_probs(model, prompt, response, feedback=True):
-    """Of each token of a response. A token that breaks the decoding rule gets minus infinity."""
+    """Returns the log-probability of each response token. One that breaks the decoding rule gets minus infinity."""
     ids = [*prompt, *response]
-    free = free_log_probs(model, hidden_states(model, ids, feedback))
+    next_log_probs = free_log_probs(model, hidden_states(model, ids, feedback))
     result = []
-    for at in range(len(prompt), len(ids)):
-        forced = forced_token(model.config.hyrea, ids[:at])
-        result.append(free[at - 1, ids[at]].item() if forced is None else 0.0 if ids[at] == forced else -torch.inf)
+    for position, token in enumerate(response, start=len(prompt)):
+        forced = forced_token(model.config.hyrea, ids[:position])
+        if forced is None:
+            result.append(next_log_probs[position - 1, token].item())
+        elif token == forced:
+            result.append(0.0)
+        else:
+            result.append(-torch.inf)
     return torch.tensor(result)

@@ -13,10 +13,19 @@ from hyrea_plugins.demo.model import make_tokenizer
 from hyrea_plugins.demo.processes import offline_environment, supervised
 from hyrea_plugins.utils.frameworks import installed_trainer
 
-BOXES = [r"\boxed{1}", r"\boxed{2}"]
+BOXES = [r"\boxed{1}", r"\boxed{2}"]  # each is one token, so that a random model sometimes gives an answer
+BIAS = 0  # the hidden coordinate that `hyrea_model` keeps positive
+
+_NEVER = -15.0  # a bias that leaves a token next to no probability
+_SWITCH_RATE = 0.35  # the share of positions at which <start-latent> is the likeliest token
+_TIMEOUT_SECONDS = 1200
+_QUOTED_LENGTH = 6000  # characters from the end of a failed command's output
+
+needs_verl = pytest.mark.skipif(installed_trainer() != "verl", reason="upstream verl is not installed")
 
 
 def plain_model(model_type="qwen2", spare_rows=0, attention="sdpa", **config):
+    """Returns a model with no markers, and its tokenizer. `spare_rows` are embeddings that no token uses."""
     tokenizer = make_tokenizer(["The answer is one. Then we add two and take three."])
     tokenizer.add_tokens(BOXES)
     torch.manual_seed(0)
@@ -36,35 +45,58 @@ def plain_model(model_type="qwen2", spare_rows=0, attention="sdpa", **config):
         "eos_token_id": tokenizer.eos_token_id,
         "pad_token_id": tokenizer.pad_token_id,
     }
-    config = AutoConfig.for_model(model_type, **{**settings, **config})
-    return AutoModelForCausalLM.from_config(config, attn_implementation=attention).eval(), tokenizer
+    settings.update(config)
+    model_config = AutoConfig.for_model(model_type, **settings)
+    model = AutoModelForCausalLM.from_config(model_config, attn_implementation=attention)
+    return model.eval(), tokenizer
 
 
 @torch.no_grad()
-def hyrea_model(latents_per_span=1, banned_bias=-15.0, ascii_only=False, **options):
-    """The first hidden coordinate stays positive, so the LM head's first column acts as a bias for each token.
+def hyrea_model(latents_per_span=1, banned_bias=_NEVER, ascii_only=False, **options):
+    """Returns a model that opens spans, boxes an answer and stops by itself, and its tokenizer.
 
-    By default the two banned tokens have next to no probability, as after a cold start.
+    One hidden coordinate stays positive, so that column of the LM head acts as a bias for each token. By default the
+    two banned markers have next to no probability, as after a cold start. With `ascii_only`, responses can be compared
+    as text.
     """
     model, tokenizer = plain_model(**options)
     spec = hyrea.add_markers(model, tokenizer, latents_per_span)
-    model.get_input_embeddings().weight.mul_(4)[:, 0] = 5.0
-    for layer in model.model.layers:
-        layer.self_attn.o_proj.weight[0] = layer.mlp.down_proj.weight[0] = 0
-        layer.input_layernorm.weight[0] = layer.post_attention_layernorm.weight[0] = 0
-    head = model.lm_head.weight
-    head[spec.start_id] = head[0].flip(0)  # so that the decision to switch depends on the context
-    head[:, 0] = 0
-    head[[spec.latent_id, spec.end_id], 0] = banned_bias
-    head[tokenizer.convert_tokens_to_ids(BOXES), 0] = head[tokenizer.eos_token_id, 0] = 0.8
-    if ascii_only:  # so that responses can be compared as text
-        texts = [tokenizer.decode([token]) for token in range(spec.start_id)]
-        head[[token for token, text in enumerate(texts) if not (text.isascii() and text.isprintable())], 0] = -15.0
-    hidden = model.model(torch.tensor([text_ids(200, 0)])).last_hidden_state[0]
-    logits = model.lm_head(hidden)
-    to_win = (logits[:, : spec.start_id].amax(-1) - logits[:, spec.start_id]) / hidden[:, 0]
-    head[spec.start_id, 0] = to_win.quantile(0.35)
+    _keep_bias_coordinate_positive(model)
+    lm_head = model.lm_head.weight
+    lm_head[spec.start_id] = lm_head[0].flip(0)  # so that the decision to switch depends on the context
+
+    bias = lm_head[:, BIAS]
+    bias.zero_()
+    bias[[spec.latent_id, spec.end_id]] = banned_bias
+    bias[[*tokenizer.convert_tokens_to_ids(BOXES), tokenizer.eos_token_id]] = 0.8
+    if ascii_only:
+        bias[[token for token in range(spec.start_id) if not _is_printable_ascii(tokenizer.decode([token]))]] = _NEVER
+    bias[spec.start_id] = _bias_for_switching(model, spec)
     return model, tokenizer
+
+
+def _keep_bias_coordinate_positive(model):
+    """The embeddings set it, and no layer reads or writes it."""
+    embeddings = model.get_input_embeddings().weight
+    embeddings.mul_(4)
+    embeddings[:, BIAS] = 5.0
+    for layer in model.model.layers:
+        layer.input_layernorm.weight[BIAS] = 0
+        layer.post_attention_layernorm.weight[BIAS] = 0
+        layer.self_attn.o_proj.weight[BIAS] = 0
+        layer.mlp.down_proj.weight[BIAS] = 0
+
+
+def _is_printable_ascii(text):
+    return text.isascii() and text.isprintable()
+
+
+def _bias_for_switching(model, spec):
+    hidden = model.model(torch.tensor([text_ids(200, seed=0)])).last_hidden_state[0]
+    logits = model.lm_head(hidden)
+    shortfall = logits[:, : spec.start_id].amax(-1) - logits[:, spec.start_id]
+    bias_to_win = shortfall / hidden[:, BIAS]
+    return bias_to_win.quantile(_SWITCH_RATE)
 
 
 def save(folder, model, tokenizer):
@@ -74,7 +106,9 @@ def save(folder, model, tokenizer):
 
 
 def text_ids(count, seed):
-    return torch.randint(200, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
+    """Returns random ids of ordinary tokens."""
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(200, (count,), generator=generator).tolist()
 
 
 def run(command, folder, status=0, until=None, **environment):
@@ -83,15 +117,12 @@ def run(command, folder, status=0, until=None, **environment):
     with tempfile.TemporaryDirectory(prefix="hyrea-") as scratch:
         environment = {**offline_environment(scratch), **environment}
         with supervised([str(part) for part in command], log, folder, environment) as process:
-            deadline = time.monotonic() + 1200
+            deadline = time.monotonic() + _TIMEOUT_SECONDS
             while process.poll() is None:
-                assert time.monotonic() < deadline, log.read_text(errors="replace")[-6000:]
+                assert time.monotonic() < deadline, log.read_text(errors="replace")[-_QUOTED_LENGTH:]
                 if until and until():
                     process.kill()
                 time.sleep(0.05)
     output = log.read_text(errors="replace")
-    assert process.returncode == status, output[-6000:]
+    assert process.returncode == status, output[-_QUOTED_LENGTH:]
     return output
-
-
-needs_verl = pytest.mark.skipif(installed_trainer() != "verl", reason="upstream verl is not installed")
