@@ -1,4 +1,10 @@
-"""Hybrid decoding inside transformers' own `generate`."""
+"""Hybrid decoding inside transformers' own `generate`.
+
+The stock loop runs as it is. Two forward hooks apply the input rule (equation 3): `_keep_hidden` keeps the last hidden
+state, and `_feed_latents` feeds it in place of a `<latent>`'s embedding. A logits processor applies the decoding rule.
+"""
+
+from __future__ import annotations
 
 import functools
 import inspect
@@ -6,7 +12,7 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -14,126 +20,164 @@ from ..errors import HyReaError
 from ..method.decoding import PLACEHOLDER, ZEROS, DecodingRule
 from ..method.spec import Spec, find_spec
 
-# These reorder rows, run the model out of turn, or use a loop of their own. Each maps to its harmless values.
-_UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+    from transformers.utils import ModelOutput
+
+# These options reorder rows, run the model out of turn, or use a loop of their own. Each maps to its harmless values.
+_UNSUPPORTED_OPTIONS: dict[str, tuple[object, ...]] = {
     "num_beams": (None, 1),
     "guidance_scale": (None, 1),
     "penalty_alpha": (None, 0),
     "token_healing": (None, False),
     "use_mtp": (None, False),
     "cache_implementation": (None, "dynamic", "offloaded"),
-    **dict.fromkeys(("assistant_model", "assistant_early_exit", "prompt_lookup_num_tokens"), (None,)),
-    **dict.fromkeys(("constraints", "force_words_ids", "custom_generate", "dola_layers"), (None,)),
+    "assistant_model": (None,),
+    "assistant_early_exit": (None,),
+    "prompt_lookup_num_tokens": (None,),
+    "constraints": (None,),
+    "force_words_ids": (None,),
+    "custom_generate": (None,),
+    "dola_layers": (None,),
     "prefill_chunk_size": (None,),
 }
 
 
 @dataclass
-class _Call:
-    """One call of `generate`. It is also the logits processor that applies the decoding rule."""
+class _GenerateCall:
+    """The state of one call of `generate`. It is also the logits processor that applies the decoding rule."""
 
-    model: Any
-    last: Any  # the module that gives the last hidden states
+    model: PreTrainedModel
+    final_module: torch.nn.Module  # the one that outputs the last hidden states
     spec: Spec
-    control: str | None
-    hidden: torch.Tensor | None = None  # [rows, 1, hidden], at the last position computed
+    control: str | None  # one of `decoding.CONTROLS`, to feed in place of the latents
+    last_hidden: torch.Tensor | None = None  # [rows, 1, hidden], at the last position computed
     rule: DecodingRule | None = None
-    depth: torch.Tensor | None = None
+    depth: torch.Tensor | None = None  # [rows]
 
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if self.hidden is None:
+    def __call__(self, input_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        if self.last_hidden is None:
             raise HyReaError("Another library makes this model skip its forward hooks, so latents cannot be fed.")
-        unseen = 1
+        num_new_tokens = 1
         if self.rule is None or self.depth is None:
-            self.rule = DecodingRule(self.spec, scores.shape[1], scores.device)
+            self.rule = DecodingRule(self.spec, logits.shape[1], logits.device)
             self.depth = input_ids.new_zeros(len(input_ids))
-            unseen = len(self.spec.span)  # the prompt may end inside a span
-        for token in input_ids[:, -unseen:].T:
-            self.depth = self.rule.advance(self.depth, token)
-        # Inside a span nothing else is left, so that no temperature can bring it back.
-        return self.rule.constrain_(scores.masked_fill(self.depth[:, None] > 0, -torch.inf), self.depth)
+            num_new_tokens = len(self.spec.span)  # the prompt may end inside a span
+        for token_ids in input_ids[:, -num_new_tokens:].T:
+            self.depth = self.rule.advance(self.depth, token_ids)
+        # Inside a span every other token is removed, so that no temperature can bring it back.
+        is_in_span = self.depth[:, None] > 0
+        logits = logits.masked_fill(is_in_span, -torch.inf)
+        return self.rule.constrain_(logits, self.depth)
 
 
-_current: ContextVar[_Call | None] = ContextVar("hyrea_generate", default=None)
+_current_call: ContextVar[_GenerateCall | None] = ContextVar("hyrea_generate", default=None)
 _hook_lock = threading.Lock()
 
 
-def hybrid_generate(stock: Callable[..., Any]) -> Callable[..., Any]:
-    names = list(inspect.signature(stock).parameters)[1:]
+def hybrid_generate(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `generate`, so that it decodes a HyRea model by the method's rules and any other model as before."""
+    parameter_names = list(inspect.signature(original).parameters)[1:]  # without `self`
 
-    @functools.wraps(stock)
-    def generate(model: Any, *args: Any, **kwargs: Any) -> Any:
+    @functools.wraps(original)
+    def generate(model: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
         spec = find_spec(model.config)
         if spec is None:
-            return stock(model, *args, **kwargs)
-        kwargs = dict(**dict(zip(names, args, strict=False)), **kwargs)
-        _refuse_inexact_modes(model, kwargs)
-        # No hook is on the decoder itself: vLLM 0.36, once it has run in this process, makes that class skip them.
-        decoder = model.get_decoder()
-        last = getattr(decoder, "norm", decoder)
-        with _hook_lock:  # the hooks stay, and do nothing outside a call: other threads may be using them
-            if _keep_hidden not in last._forward_hooks.values():
-                model.register_forward_pre_hook(_feed_latents, with_kwargs=True)
-                last.register_forward_hook(_keep_hidden)
-        call = _Call(model, last, spec, kwargs.pop("hyrea_control", None))
-        kwargs["logits_processor"] = [*(kwargs.get("logits_processor") or ()), call]
-        token = _current.set(call)
+            return original(model, *args, **kwargs)
+        named_args = dict(zip(parameter_names, args, strict=False))
+        kwargs = dict(**named_args, **kwargs)
+        _refuse_unsupported_options(model, kwargs)
+
+        final_module = _install_hooks(model)
+        control = kwargs.pop("hyrea_control", None)
+        call = _GenerateCall(model, final_module, spec, control)
+        user_processors = kwargs.get("logits_processor") or ()
+        kwargs["logits_processor"] = [*user_processors, call]
+        reset_token = _current_call.set(call)
         try:
-            return stock(model, **kwargs)
+            return original(model, **kwargs)
         finally:
-            _current.reset(token)
+            _current_call.reset(reset_token)
 
     return generate
 
 
-def refuse_continuous_batching(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def init_continuous_batching(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if find_spec(model.config):
+def refuse_continuous_batching(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def init_continuous_batching(model: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
+        if find_spec(model.config) is not None:
             raise HyReaError("A HyRea model cannot generate with continuous batching. Use `generate`, or vLLM.")
-        return stock(model, *args, **kwargs)
+        return original(model, *args, **kwargs)
 
     return init_continuous_batching
 
 
-def _refuse_inexact_modes(model: Any, kwargs: dict[str, Any]) -> None:
-    configs = (kwargs.get("generation_config"), model.generation_config)
-    for name, harmless in _UNSUPPORTED.items():
-        saved = (getattr(config, name, None) for config in configs)
-        value = kwargs.get(name, next((value for value in saved if value is not None), None))
-        if value not in harmless:
+def _refuse_unsupported_options(model: PreTrainedModel, kwargs: dict[str, Any]) -> None:
+    for name, harmless_values in _UNSUPPORTED_OPTIONS.items():
+        if _option_value(name, model, kwargs) not in harmless_values:
             raise HyReaError(f"A HyRea model cannot generate with `{name}`. Use greedy decoding or sampling.")
 
 
-def _feed_latents(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]] | None:
-    call, input_ids = _current.get(), kwargs.get("input_ids")
+def _option_value(name: str, model: PreTrainedModel, kwargs: dict[str, Any]) -> object:
+    """Looks in the call's arguments, then in its generation config, and then in the model's."""
+    if name in kwargs:
+        return kwargs[name]
+    value = getattr(kwargs.get("generation_config"), name, None)
+    if value is not None:
+        return value
+    return getattr(model.generation_config, name, None)
+
+
+def _install_hooks(model: PreTrainedModel) -> torch.nn.Module:
+    """Gives the model the two hooks, once, and returns the module that outputs its last hidden states.
+
+    The hooks are never removed, since other threads may be using them. They do nothing outside a call of `generate`.
+    """
+    decoder = model.get_decoder()
+    # The final norm is preferred: once vLLM 0.36 has run in this process, the decoder's class skips its own hooks.
+    final_module = getattr(decoder, "norm", decoder)
+    with _hook_lock:
+        if _keep_hidden not in final_module._forward_hooks.values():
+            model.register_forward_pre_hook(_feed_latents, with_kwargs=True)
+            final_module.register_forward_hook(_keep_hidden)
+    return final_module
+
+
+def _keep_hidden(module: torch.nn.Module, args: tuple[Any, ...], output: torch.Tensor | ModelOutput) -> None:
+    call = _current_call.get()
+    if call is not None and module is call.final_module:
+        hidden_states = output if torch.is_tensor(output) else output[0]
+        call.last_hidden = hidden_states[..., -1:, :]
+
+
+def _feed_latents(
+    model: PreTrainedModel, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
+    """Replaces a forward's `input_ids` with `inputs_embeds` that hold the latents. None leaves the forward as it is."""
+    call = _current_call.get()
+    input_ids = kwargs.get("input_ids")
     if call is None or input_ids is None or model is not call.model or call.control == PLACEHOLDER:
         return None
-    is_latent = input_ids == call.spec.latent_id
+    is_latent = input_ids == call.spec.latent_id  # [rows, length]
     if call.control == ZEROS:
-        before = input_ids.new_zeros(())
-    elif input_ids.shape[1] == 1 and call.hidden is not None:
-        before = call.hidden
-    elif is_latent.any():
-        before = _states_before(call, input_ids, kwargs)
+        latents = input_ids.new_zeros(())
+    elif input_ids.shape[1] == 1 and call.last_hidden is not None:  # a decoding step
+        latents = call.last_hidden
+    elif is_latent.any():  # a prompt with spans, or a decoding step with no cache
+        latents = _previous_hidden_states(model, input_ids, kwargs)
     else:
         return None
-    embeddings = call.model.get_input_embeddings()(input_ids)
-    inputs = torch.where(is_latent[..., None].to(embeddings.device), before.to(embeddings), embeddings)
-    return args, {**kwargs, "input_ids": None, "inputs_embeds": inputs}
+    embeddings = model.get_input_embeddings()(input_ids)
+    inputs_embeds = torch.where(is_latent[..., None].to(embeddings.device), latents.to(embeddings), embeddings)
+    return args, {**kwargs, "input_ids": None, "inputs_embeds": inputs_embeds}
 
 
-def _states_before(call: _Call, input_ids: torch.Tensor, kwargs: dict[str, Any]) -> torch.Tensor:
-    """For each position of a prompt that has spans, the hidden state of the position before it."""
+def _previous_hidden_states(model: PreTrainedModel, input_ids: torch.Tensor, kwargs: dict[str, Any]) -> torch.Tensor:
+    """Returns, for each position, the last hidden state of the position before it: [rows, length, hidden]."""
     from ..latent_forward.rounds import latent_hidden_states  # transformers is still being imported when this module is
 
     cache = kwargs.get("past_key_values")
     if cache is not None and cache.get_seq_length():
         raise HyReaError("A prompt with spans cannot continue from `past_key_values`. Pass the whole prompt alone.")
-    return latent_hidden_states(call.model, input_ids, kwargs.get("attention_mask")).roll(1, dims=1)
-
-
-def _keep_hidden(module: Any, args: tuple[Any, ...], output: Any) -> None:
-    call = _current.get()
-    if call is not None and module is call.last:
-        call.hidden = (output if torch.is_tensor(output) else output[0])[..., -1:, :]
+    hidden_states = latent_hidden_states(model, input_ids, kwargs.get("attention_mask"))
+    return hidden_states.roll(1, dims=1)

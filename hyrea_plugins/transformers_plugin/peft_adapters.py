@@ -1,26 +1,41 @@
 """Lets a PEFT adapter carry the `hyrea` key, in adapter_config.json, and hand it to the model that it is loaded on."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
-from typing import Any
+from types import MethodType
+from typing import TYPE_CHECKING, Any
 
 from ..errors import HyReaError
-from ..method.spec import find_spec
+from ..method.spec import Spec, find_spec
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
+    from peft.tuners.tuners_utils import BaseTuner
+    from transformers import PreTrainedModel
 
 
-def write_key(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def to_dict(config: Any) -> dict[str, Any]:
-        return {**stock(config), "hyrea": config.hyrea} if hasattr(config, "hyrea") else stock(config)
+def write_key(original: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """Wraps `PeftConfig.to_dict`, which knows only the config's own fields, so that it saves the key too."""
+
+    @functools.wraps(original)
+    def to_dict(config: PeftConfig) -> dict[str, Any]:
+        settings = original(config)
+        if hasattr(config, "hyrea"):
+            return {**settings, "hyrea": config.hyrea}
+        return settings
 
     return to_dict
 
 
-def read_key(stock: Any) -> Any:
-    @functools.wraps(stock)
-    def from_peft_type(cls: type, **saved: Any) -> Any:
-        key = saved.pop("hyrea", None)
-        config = stock.__func__(cls, **saved)
+def read_key(original: MethodType) -> classmethod:
+    """Wraps `PeftConfig.from_peft_type`, which would drop the key as unknown, so that it loads the key too."""
+
+    @functools.wraps(original)
+    def from_peft_type(cls: type[PeftConfig], **settings: Any) -> PeftConfig:
+        key = settings.pop("hyrea", None)
+        config = original.__func__(cls, **settings)
         if key is not None:
             config.hyrea = key
         return config
@@ -28,29 +43,27 @@ def read_key(stock: Any) -> Any:
     return classmethod(from_peft_type)
 
 
-def apply_key(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def inject_adapter(tuner: Any, model: Any, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
-        if spec := find_spec(tuner.peft_config[adapter_name]):
-            from ..method.markers import set_spec
+def apply_key(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `BaseTuner.inject_adapter`, so that a HyRea adapter makes its base model a HyRea model."""
 
-            own = find_spec(model.config)
-            if own and own.marker_ids != spec.marker_ids:
-                raise HyReaError(
-                    f"The adapter's markers have ids {spec.marker_ids}, but the model's have {own.marker_ids}. Load "
-                    "the adapter on the model that it was trained on."
-                )
-            set_spec(model, spec)  # the adapter brings the markers' rows
-        return stock(tuner, model, adapter_name, *args, **kwargs)
+    @functools.wraps(original)
+    def inject_adapter(tuner: BaseTuner, model: PreTrainedModel, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
+        adapter_spec = find_spec(tuner.peft_config[adapter_name])
+        if adapter_spec is not None:
+            _adopt_spec(model, adapter_spec)
+        return original(tuner, model, adapter_name, *args, **kwargs)
 
     return inject_adapter
 
 
-def refuse_native_loading(stock: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(stock)
-    def load_adapter(model: Any, *args: Any, **kwargs: Any) -> Any:
-        result = stock(model, *args, **kwargs)
-        if any(map(find_spec, getattr(model, "peft_config", {}).values())):
+def refuse_native_loading(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps transformers' own `load_adapter`, so that it refuses a HyRea adapter."""
+
+    @functools.wraps(original)
+    def load_adapter(model: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
+        result = original(model, *args, **kwargs)
+        adapter_configs = getattr(model, "peft_config", {}).values()
+        if any(find_spec(config) is not None for config in adapter_configs):
             raise HyReaError(
                 "transformers loads this adapter without the markers' rows. Load it with "
                 "peft.PeftModel.from_pretrained, or merge it with `llamafactory-cli export`."
@@ -58,3 +71,15 @@ def refuse_native_loading(stock: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return load_adapter
+
+
+def _adopt_spec(model: PreTrainedModel, adapter_spec: Spec) -> None:
+    from ..method.markers import set_spec
+
+    model_spec = find_spec(model.config)
+    if model_spec is not None and model_spec.marker_ids != adapter_spec.marker_ids:
+        raise HyReaError(
+            f"The adapter's markers have ids {adapter_spec.marker_ids}, but the model's have {model_spec.marker_ids}. "
+            "Load the adapter on the model that it was trained on."
+        )
+    set_spec(model, adapter_spec)  # the markers' weights come with the adapter
