@@ -1,6 +1,9 @@
-"""Grading with empty caches, against a serial math-verify loop, each in a new process.
+"""Times grading with empty caches against a serial math-verify loop, each in a new process.
 
-The file is JSONL as Qwen2.5-Math's evaluation writes it: `gt`, the responses in `code`, and its verdicts in `score`.
+    python -m benchmarks.reward.grading outputs.jsonl
+
+The file is JSONL as Qwen2.5-Math's evaluation writes it: the gold answer in `gt`, the responses in `code`, and that
+program's verdicts in `score`.
 """
 
 import argparse
@@ -10,6 +13,17 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
+
+REPEATS = 3
+
+GradeAll = Callable[[list[str], list[str]], list[bool]]
+
+
+class Timing(NamedTuple):
+    seconds: float
+    seconds_with_start_up: float
+    verdicts: list[bool]
 
 
 def plain_loop(responses: list[str], golds: list[str]) -> list[bool]:
@@ -32,29 +46,44 @@ def our_threads(responses: list[str], golds: list[str]) -> list[bool]:
         return list(threads.map(is_correct, responses, golds))
 
 
-def timed(way: Callable[..., list[bool]], *columns: list[str]) -> tuple[float, float, list[bool]]:
-    """The seconds without and with start-up, which one answer that is not in the file sets off."""
+def time_grading(grade_all: GradeAll, responses: list[str], golds: list[str]) -> Timing:
     start = time.perf_counter()
-    way([r"\boxed{\frac{1}{128}}"], ["0.0078125"])
-    started = time.perf_counter()
-    verdicts = way(*columns)
-    return time.perf_counter() - started, time.perf_counter() - start, verdicts
+    grade_all([r"\boxed{\frac{1}{128}}"], ["0.0078125"])  # an answer that is not in the file sets off the start-up
+    ready = time.perf_counter()
+    verdicts = grade_all(responses, golds)
+    end = time.perf_counter()
+    return Timing(end - ready, end - start, verdicts)
+
+
+def best_timing(grade_all: GradeAll, responses: list[str], golds: list[str]) -> Timing:
+    timings = []
+    for _ in range(REPEATS):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as new_process:
+            timings.append(new_process.submit(time_grading, grade_all, responses, golds).result())
+    return min(timings, key=lambda timing: timing.seconds)
+
+
+def format_time(seconds: float, baseline_seconds: float) -> str:
+    return f"{seconds:.2f} s, {baseline_seconds / seconds:.1f} x"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("outputs", type=Path)
-    rows = list(map(json.loads, parser.parse_args().outputs.read_text().splitlines()))
-    responses, given = ([each for row in rows for each in row[key]] for key in ("code", "score"))
+    args = parser.parse_args()
+    rows = [json.loads(line) for line in args.outputs.read_text().splitlines()]
+    responses = [response for row in rows for response in row["code"]]
     golds = [row["gt"] for row in rows for _ in row["code"]]
-    base = None
-    for way in (plain_loop, our_loop, our_threads):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
-            *seconds, verdicts = min(fresh.submit(timed, way, responses, golds).result() for _ in range(3))
-        base = base or seconds
-        differing = [gold for gold, ours, theirs in zip(golds, verdicts, given, strict=True) if ours != theirs]
-        warm, cold = (f"{own:.2f} s, {plain / own:.1f} x" for own, plain in zip(seconds, base, strict=True))
-        print(f"{way.__name__:12}{warm}; with start-up {cold}; differs from the file on: {differing}")
+    file_verdicts = [verdict for row in rows for verdict in row["score"]]
+
+    timings = {grade_all: best_timing(grade_all, responses, golds) for grade_all in (plain_loop, our_loop, our_threads)}
+    baseline = timings[plain_loop]
+    for grade_all, timing in timings.items():
+        warm = format_time(timing.seconds, baseline.seconds)
+        cold = format_time(timing.seconds_with_start_up, baseline.seconds_with_start_up)
+        graded = zip(golds, timing.verdicts, file_verdicts, strict=True)
+        differing = [gold for gold, verdict, file_verdict in graded if verdict != file_verdict]
+        print(f"{grade_all.__name__:12}{warm}; with start-up {cold}; differs from the file on: {differing}")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from functools import lru_cache
 from ..errors import HyReaError
 from . import pool
 from .answers import MAX_ANSWER_LENGTH, boxed_answer, gold_answer
-from .notation import plain_verdict, tidy
+from .notation import tidy
+from .plain_verdict import plain_verdict
 
 GRADER_SECONDS = 5.0  # CPU seconds for one comparison, from when a subprocess takes it up
 
@@ -18,28 +19,36 @@ def is_correct(response: str, gold: object) -> bool:
 
 
 def grade(response: str, gold: object, grader: str | None = None, seconds: float = GRADER_SECONDS) -> bool | None:
-    """As `is_correct`, but None when time or memory ran out. `grader` names a function to ask instead."""
+    """Returns the verdict of `is_correct`, or None if time or memory ran out.
+
+    `grader` names a user's function to ask instead, as `module:function` or `file.py:function`.
+    """
     if grader is not None:
         return pool.call(grader, seconds, response, str(gold))
-    expected, answer = gold_answer(gold), boxed_answer(response)
+    expected = gold_answer(gold)
+    answer = boxed_answer(response)
     if not expected:
         raise HyReaError(f"The gold answer {gold!r:.200} is empty or unreadable, so nothing can be graded against it.")
     if answer == expected:
         return True
     if answer is None or len(answer) > MAX_ANSWER_LENGTH:
         return False
-    expected, answer = tidy(expected), tidy(answer)
-    if (verdict := plain_verdict(expected, answer)) is not None:
+    expected = tidy(expected)
+    answer = tidy(answer)
+    verdict = plain_verdict(expected, answer)
+    if verdict is not None:
         return verdict
-    with _turn(os.getpid(), expected, answer):  # a group's rollouts end together, and often alike
-        return _compare(expected, answer, seconds)
+    # A group's rollouts end together, and often alike. One thread compares, and the others then find it in the cache.
+    with _lock_for_pair(os.getpid(), expected, answer):
+        return _compare_in_subprocess(expected, answer, seconds)
 
 
-@lru_cache(maxsize=1 << 10)
-def _turn(pid: int, gold: str, answer: str) -> threading.Lock:
+@lru_cache(maxsize=1024)
+def _lock_for_pair(pid: int, gold: str, answer: str) -> threading.Lock:
+    """The process id is part of the key, since a forked child could inherit a lock that is held."""
     return threading.Lock()
 
 
-@lru_cache(maxsize=1 << 14)
-def _compare(gold: str, answer: str, seconds: float) -> bool | None:
+@lru_cache(maxsize=16384)
+def _compare_in_subprocess(gold: str, answer: str, seconds: float) -> bool | None:
     return pool.call(None, seconds, gold, answer)

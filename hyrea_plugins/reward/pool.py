@@ -1,4 +1,8 @@
-"""Kept subprocesses that run a grading function for any thread, each call with a deadline and a memory cap."""
+"""Long-lived subprocesses that run a grading function for any thread, each call with a deadline and a memory cap.
+
+Throughout, `grader` names a user's function, and None stands for ours, `verdict.same_answer`. `worker.py` is the other
+end of the pipe.
+"""
 
 import atexit
 import json
@@ -9,103 +13,126 @@ import sys
 import threading
 from contextlib import suppress
 from queue import Empty, LifoQueue
-from typing import Any
 
 from ..errors import HyReaError
 
 MAX_PROCESSES = min(8, len(os.sched_getaffinity(0)))
-# The two deadlines, and C code that has met the memory cap or the end of its stack.
-_LIMITS = (signal.SIGPROF, signal.SIGALRM, signal.SIGSEGV, signal.SIGABRT)
-_pools: dict[tuple[Any, ...], "_Pool"] = {}
+
+# What ends a process at one of its two deadlines, or when C code meets the memory cap or the end of its stack.
+_LIMIT_SIGNALS = (signal.SIGPROF, signal.SIGALRM, signal.SIGSEGV, signal.SIGABRT)
+_NO_REPLY = ""  # the process has ended
+_QUOTED_LENGTH = 200  # characters from the end of each argument, in an error message
+
+_pools: dict[tuple[int, str | None, float], "_Pool"] = {}
 
 
-def call(name: str | None, seconds: float, *arguments: str) -> bool | None:
-    """Of the named function, or else of `verdict.same_answer`. None if it ran out of time or memory."""
-    return _pool(os.getpid(), name, seconds).call(arguments)
+def call(grader: str | None, seconds: float, *arguments: str) -> bool | None:
+    """Returns the grader's verdict on the arguments, or None if it ran out of time or memory."""
+    key = (os.getpid(), grader, seconds)  # a forked child gets a pool of its own
+    if key not in _pools:
+        _pools.setdefault(key, _Pool(grader, seconds))  # another thread may have got here first
+    return _pools[key].call(arguments)
 
 
 class GraderProcess:
-    def __init__(self, name: str | None, seconds: float) -> None:
-        self._command = [sys.executable, "-m", f"{__package__}.worker", json.dumps([seconds, name])]
-        self._title = f"The grader {name}" if name else "The grader"
-        self._process: Any = None
+    """One subprocess, for one thread at a time. A call starts it if it is not running."""
+
+    def __init__(self, grader: str | None, seconds: float) -> None:
+        self._command = [sys.executable, "-m", f"{__package__}.worker", json.dumps([seconds, grader])]
+        self._title = f"The grader {grader}" if grader else "The grader"
+        self._process: subprocess.Popen[str] | None = None
         atexit.register(self.stop)
 
     def start(self) -> None:
+        """Starts a new process, and waits until it has loaded the grader."""
         self.stop()
         self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        if (reply := self._ask(None)) is not True:
+        reply = self._exchange(None)
+        if reply is not True:
             status = self.stop()
-            raise HyReaError(f"{self._title} could not start. {reply or f'Its process ended with status {status}.'}")
+            raise HyReaError(f"{self._title} could not start. {_describe_failure(reply, status)}")
 
     def check(self) -> None:
-        """Raises if the function cannot be loaded."""
+        """Raises if the grader cannot be loaded."""
         self.start()
         self.stop()
 
     def call(self, arguments: tuple[str, ...]) -> bool | None:
+        """Returns the verdict, or None if time or memory ran out. Raises if the grader failed in any other way."""
         if self._process is None or self._process.poll() is not None:
             self.start()
-        reply = self._ask(json.dumps(arguments))
+        reply = self._exchange(json.dumps(arguments))
         if isinstance(reply, bool):
             return reply
         status = self.stop()  # also after a MemoryError, which can leave a library in any state
-        if reply is None or (not reply and -status in _LIMITS):
+        was_killed_at_limit = reply == _NO_REPLY and -status in _LIMIT_SIGNALS
+        if reply is None or was_killed_at_limit:
             return None
-        cause = reply or f"Its process ended with status {status}."
-        raise HyReaError(f"{self._title} failed on {[text[-200:] for text in arguments]}. {cause}")
+        quoted = [text[-_QUOTED_LENGTH:] for text in arguments]
+        raise HyReaError(f"{self._title} failed on {quoted}. {_describe_failure(reply, status)}")
 
     def stop(self) -> int:
-        process, self._process = self._process, None
+        """Ends the process, and returns its exit status: minus the signal's number if a signal ended it."""
+        process = self._process
+        self._process = None
         if process is None:
             return 0
-        with suppress(BrokenPipeError), process:
+        with suppress(BrokenPipeError), process:  # leaving the context closes the pipes
             process.kill()
         return process.wait()
 
-    def _ask(self, line: str | None) -> bool | str | None:
-        """The empty text if the process has ended."""
+    def _exchange(self, request: str | None) -> bool | str | None:
+        """Sends the request, if there is one, and returns the next reply."""
+        process = self._process
+        assert process is not None
+        assert process.stdout is not None
         try:
-            if line is not None:
-                print(line, file=self._process.stdin, flush=True)
-            if reply := self._process.stdout.readline():
-                return json.loads(reply)
-            self._process.wait()
-            return ""
+            if request is not None:
+                print(request, file=process.stdin, flush=True)
+            line = process.stdout.readline()
+            if line:
+                return json.loads(line)
+            process.wait()
+            return _NO_REPLY
         except BaseException:  # a reply left unread would be taken for the next one
             self.stop()
             raise
 
 
-class _Pool:
-    """It grows while callers wait, by one process at a time: starting one costs as much as a hundred comparisons."""
+def _describe_failure(reply: bool | str | None, status: int) -> str:
+    return str(reply) if reply else f"Its process ended with status {status}."
 
-    def __init__(self, name: str | None, seconds: float) -> None:
-        self._unstarted = [GraderProcess(name, seconds) for _ in range(MAX_PROCESSES)]
+
+class _Pool:
+    """Lends each caller an idle process.
+
+    It grows while callers wait, by one process at a time, since starting one costs as much as a hundred comparisons.
+    """
+
+    def __init__(self, grader: str | None, seconds: float) -> None:
+        self._unstarted = [GraderProcess(grader, seconds) for _ in range(MAX_PROCESSES)]
         self._idle: LifoQueue[GraderProcess] = LifoQueue()  # the last one used has the warmest caches
-        self._growing = threading.Lock()
+        self._growth_lock = threading.Lock()
 
     def call(self, arguments: tuple[str, ...]) -> bool | None:
-        worker = None
-        while worker is None:
-            if self._idle.empty() and self._unstarted and self._growing.acquire(blocking=False):
+        process = self._take_idle_process()
+        try:
+            return process.call(arguments)
+        finally:
+            self._idle.put(process)
+
+    def _take_idle_process(self) -> GraderProcess:
+        while True:
+            if self._idle.empty() and self._unstarted and self._growth_lock.acquire(blocking=False):
                 threading.Thread(target=self._grow, daemon=True).start()
             with suppress(Empty):
-                worker = self._idle.get(timeout=1)
-        try:
-            return worker.call(arguments)
-        finally:
-            self._idle.put(worker)
+                return self._idle.get(timeout=1)
 
     def _grow(self) -> None:
-        with suppress(IndexError):
-            worker = self._unstarted.pop()
+        """Starts one more process, and releases the lock that the caller took."""
+        if self._unstarted:
+            process = self._unstarted.pop()
             with suppress(Exception):  # its first caller starts it again, and gets the error
-                worker.start()
-            self._idle.put(worker)
-        self._growing.release()
-
-
-def _pool(*key: Any) -> _Pool:
-    """A forked child gets a pool of its own."""
-    return _pools.get(key) or _pools.setdefault(key, _Pool(*key[1:]))
+                process.start()
+            self._idle.put(process)
+        self._growth_lock.release()
