@@ -12,12 +12,12 @@ from .steps import split_steps
 
 @functools.cache
 def load_splitter(name: str | None) -> Callable[[str], list[str]]:
-    """`name` is `module:function` or `file.py:function`."""
+    """Returns the splitter named `module:function` or `file.py:function`, with checks on its results. None is ours."""
     if name is None:
         return split_steps
     function = load_function(name, "hyrea.splitter")
 
-    def split(solution: str) -> list[str]:
+    def split_and_check(solution: str) -> list[str]:
         steps = function(solution)
         if not isinstance(steps, list | tuple) or not all(isinstance(step, str) for step in steps):
             raise HyReaError(f"hyrea.splitter {name} must return a list of strings, got {steps!r:.80}.")
@@ -28,14 +28,14 @@ def load_splitter(name: str | None) -> Callable[[str], list[str]]:
             )
         return list(steps)
 
-    return split
+    return split_and_check
 
 
 def splitter_source(name: str | None) -> bytes:
-    """The text of the file that defines the splitter, so that caches can tell when it has been edited."""
-    load_splitter.cache_clear()
+    """Returns the text of the file that defines the splitter, so that caches can tell when it has been edited."""
+    load_splitter.cache_clear()  # so that the splitter that runs is the one in this text
     function = split_steps if name is None else inspect.unwrap(load_function(name, "hyrea.splitter"))
-    path = Path(getattr(getattr(function, "__code__", None), "co_filename", ""))
-    if not path.is_file():
+    code = getattr(function, "__code__", None)
+    if code is None or not Path(code.co_filename).is_file():
         raise HyReaError(f"hyrea.splitter {name} must be a function that is defined with `def` in a Python file.")
-    return path.read_bytes()
+    return Path(code.co_filename).read_bytes()

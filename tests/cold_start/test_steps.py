@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from hyrea_plugins import split_steps
 from hyrea_plugins.cold_start.steps import token_bounds
 
+# A bar marks each end of a step.
 CASES = [
     "",
     "One.| Two!| Three?| 4 more.",
@@ -40,26 +41,15 @@ CASES = [
 
 @pytest.mark.parametrize("case", CASES)
 def test_steps_end_at_the_bars(case):
-    assert split_steps(case.replace("|", "")) == (case.split("|") if case else [])
+    solution = case.replace("|", "")
+    expected = case.split("|") if case else []
+    assert split_steps(solution) == expected
 
 
-PIECES = [
-    "$",
-    "$$",
-    r"\[",
-    r"\]",
-    r"\(",
-    r"\)",
-    "```",
-    "`",
-    "[asy]",
-    "[/asy]",
-    r"\begin{a}",
-    r"\end{a}",
-    r"\boxed{",
-    "}",
-]
-TEXTS = st.lists(st.sampled_from([*PIECES, *". 。\n\r\\5aA", "Mr", "<think>"])).map("".join)
+MATH_DELIMITERS = ["$", "$$", r"\[", r"\]", r"\(", r"\)", r"\begin{a}", r"\end{a}", r"\boxed{", "}"]
+OTHER_DELIMITERS = ["```", "`", "[asy]", "[/asy]", "<think>"]
+TEXT_PIECES = [".", " ", "。", "\n", "\r", "\\", "5", "a", "A", "Mr"]
+TEXTS = st.lists(st.sampled_from(MATH_DELIMITERS + OTHER_DELIMITERS + TEXT_PIECES)).map("".join)
 
 
 @given(TEXTS)
@@ -70,8 +60,9 @@ def test_steps_join_back_and_none_is_blank(text):
 
 
 @given(st.text(". \nA。5", max_size=20), st.sampled_from([("$$", "$$"), (r"\[", r"\]"), ("```", "```")]))
-def test_a_block_is_never_split(inside, delimiters):
-    block = f"{delimiters[0]}x{inside}{delimiters[1]}"
+def test_a_block_is_never_split(content, delimiters):
+    opener, closer = delimiters
+    block = f"{opener}x{content}{closer}"
     assert f"{block}\n" in split_steps(f"Before.\n{block}\nAfter.")
 
 
