@@ -8,7 +8,7 @@ import torch
 
 
 def pad_rows(rows: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns the right-padded ids and their attention mask, both [rows, longest]."""
+    """Returns the right-padded ids and their attention mask, both [rows, longest length]."""
     lengths = np.array([len(row) for row in rows])
     is_token = np.arange(lengths.max()) < lengths[:, None]
     input_ids = np.zeros(is_token.shape, dtype=np.int64)

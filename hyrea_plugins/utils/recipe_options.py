@@ -1,37 +1,56 @@
 """Reads the `hyrea:` section of a recipe into a dataclass, refusing what it does not know."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
 from types import NoneType
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..errors import HyReaError
 
 Options = TypeVar("Options")
 
-_KINDS: dict[Any, tuple[tuple[type, ...], str]] = {
-    bool: ((bool,), "true or false"),
-    int: ((int,), "a whole number, 0 or more"),
-    float: ((int, float), "a number, 0 or more"),
-    bool | None: ((bool, NoneType), "true, false or null"),
-    str: ((str,), "text"),
-    str | None: ((str, NoneType), "text or null"),
+
+class _Accepted(NamedTuple):
+    types: tuple[type, ...]
+    description: str
+
+
+_ACCEPTED_BY_ANNOTATION: dict[object, _Accepted] = {
+    bool: _Accepted((bool,), "true or false"),
+    int: _Accepted((int,), "a whole number, 0 or more"),
+    float: _Accepted((int, float), "a number, 0 or more"),
+    bool | None: _Accepted((bool, NoneType), "true, false or null"),
+    str: _Accepted((str,), "text"),
+    str | None: _Accepted((str, NoneType), "text or null"),
 }
 
 
-def parse_options(kind: type[Options], section: Any) -> Options:
-    section = {} if section is None else section
+def parse_options(options_class: type[Options], section: object) -> Options:
+    """Checks each option's name and value against the dataclass's fields, and builds it. None gives the defaults.
+
+    The fields' annotations must be real types, so the dataclass's module cannot postpone them with `__future__`.
+    """
+    if section is None:
+        section = {}
     if not isinstance(section, Mapping):
         raise HyReaError(f"`hyrea:` must hold `name: value` pairs, got {section!r}.")
-    types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
+    annotations = {field.name: field.type for field in fields(options_class)}  # type: ignore[arg-type]
     for name, value in section.items():
-        if name not in types:
-            guesses = get_close_matches(str(name), types, n=1)
-            hint = f"Did you mean {guesses[0]}?" if guesses else f"The options are {', '.join(types)}."
-            raise HyReaError(f"Unknown option hyrea.{name}. {hint}")
-        accepted, wording = _KINDS[types[name]]
-        if type(value) not in accepted or (isinstance(value, int | float) and not 0 <= value < math.inf):
-            raise HyReaError(f"hyrea.{name} must be {wording}, got {value!r}.")
-    return kind(**section)
+        _check_name(name, annotations)
+        _check_value(name, value, _ACCEPTED_BY_ANNOTATION[annotations[name]])
+    return options_class(**section)
+
+
+def _check_name(name: object, known_names: Collection[str]) -> None:
+    if name not in known_names:
+        guesses = get_close_matches(str(name), known_names, n=1)
+        hint = f"Did you mean {guesses[0]}?" if guesses else f"The options are {', '.join(known_names)}."
+        raise HyReaError(f"Unknown option hyrea.{name}. {hint}")
+
+
+def _check_value(name: str, value: object, accepted: _Accepted) -> None:
+    is_out_of_range = isinstance(value, int | float) and not 0 <= value < math.inf
+    if type(value) not in accepted.types or is_out_of_range:  # `isinstance` would take True for a number
+        raise HyReaError(f"hyrea.{name} must be {accepted.description}, got {value!r}.")

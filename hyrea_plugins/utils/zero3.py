@@ -6,11 +6,12 @@ import torch
 
 
 def gathered_for_editing(weights: list[torch.Tensor]) -> AbstractContextManager[object]:
-    """A context in which the weights are whole. Changes made to them inside it are kept.
+    """Returns a context in which the weights are whole. Changes made to them inside it are kept.
 
     FSDP needs no such context, because it shards a model only after loading.
     """
-    if not hasattr(weights[0], "ds_tensor"):
+    is_sharded = hasattr(weights[0], "ds_tensor")
+    if not is_sharded:
         return nullcontext()
     from deepspeed import zero
 
