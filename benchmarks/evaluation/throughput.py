@@ -1,44 +1,58 @@
-"""`hyrea eval` against the bare engine, on the same prompts and the same loaded model.
+"""Times `hyrea eval` against the bare engine, on the same prompts and the same loaded model.
 
-The bare engine returns text. Ours also hashes the weights, grades, traces 20 responses, stores all, and reports.
+The bare engine only returns text. Ours also hashes the weights, grades, traces 20 responses, stores all of them and
+writes the report. From the repository's root: python -m benchmarks.evaluation.throughput MODEL BENCHMARK
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
-from benchmarks.support.common import best_seconds
-from hyrea_plugins.evaluation.benchmarks import load_benchmark
-from hyrea_plugins.evaluation.engine import choose_dtype, start_engine
+from benchmarks.support.timing import best_seconds
+from hyrea_plugins.evaluation.benchmarks import Benchmark, load_benchmark
+from hyrea_plugins.evaluation.engine import Engine
+from hyrea_plugins.evaluation.engine_factory import TRANSFORMERS_BATCH_SIZE, default_dtype, start_engine
 from hyrea_plugins.evaluation.model import EvaluatedModel
-from hyrea_plugins.evaluation.names import ENGINES
 from hyrea_plugins.evaluation.report import write_report
-from hyrea_plugins.evaluation.runs import Evaluation, evaluate
-from hyrea_plugins.evaluation.settings import Resources, Settings
+from hyrea_plugins.evaluation.runner import Evaluation, evaluate
+from hyrea_plugins.evaluation.settings import ENGINES, Resources, Settings
+from hyrea_plugins.evaluation.transformers_engine import TransformersEngine
+from hyrea_plugins.evaluation.vllm_engine import VllmEngine
+
+TRACES = 20  # the default of `--browse`
 
 
-def bare_vllm(engine: Any, subject: EvaluatedModel, questions: list[str], max_tokens: int) -> None:
+def run_bare_vllm(engine: VllmEngine, model: EvaluatedModel, questions: list[str], max_tokens: int) -> None:
     from vllm import SamplingParams
 
     engine.llm.reset_prefix_cache()
-    prompts = [{"prompt_token_ids": prompt} for prompt in subject.prompts(questions)]
+    prompts = [{"prompt_token_ids": prompt_ids} for prompt_ids in model.encode_prompts(questions)]
     engine.llm.generate(prompts, SamplingParams(temperature=0, max_tokens=max_tokens), use_tqdm=False)
 
 
-def bare_transformers(engine: Any, subject: EvaluatedModel, questions: list[str], max_tokens: int) -> None:
-    prompts = sorted(subject.prompts(questions), key=len, reverse=True)
-    for first in range(0, len(prompts), 16):
-        batch = subject.tokenizer.pad(
-            {"input_ids": prompts[first : first + 16]}, padding_side="left", return_tensors="pt"
-        )
-        subject.tokenizer.batch_decode(
-            engine.model.generate(**batch.to(engine.model.device), max_new_tokens=max_tokens)
-        )
+def run_bare_transformers(
+    engine: TransformersEngine, model: EvaluatedModel, questions: list[str], max_tokens: int
+) -> None:
+    prompts = sorted(model.encode_prompts(questions), key=len, reverse=True)
+    for start in range(0, len(prompts), TRANSFORMERS_BATCH_SIZE):
+        batch_prompts = prompts[start : start + TRANSFORMERS_BATCH_SIZE]
+        batch = model.tokenizer.pad({"input_ids": batch_prompts}, padding_side="left", return_tensors="pt")
+        sequences = engine.hf_model.generate(**batch.to(engine.hf_model.device), max_new_tokens=max_tokens)
+        model.tokenizer.batch_decode(sequences)
 
 
-def main() -> None:
+def run_ours(engine: Engine, model: EvaluatedModel, benchmark: Benchmark, settings: Settings) -> None:
+    """All that `hyrea eval` does, except to load the model and to free it."""
+    vars(model).pop("identity", None)  # the weights' hash is cached there, and each repeat must pay for it
+    never_closed = SimpleNamespace(generate=engine.generate, close=lambda: None)
+    with tempfile.TemporaryDirectory() as folder:
+        evaluation = Evaluation([benchmark], [settings], Resources(), Path(folder), traces_per_run=TRACES)
+        runs = evaluate("ours", model, evaluation, start=lambda *_: never_closed)
+        write_report(Path(folder, "report.html"), runs, curves={})
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("benchmark")
@@ -46,24 +60,24 @@ def main() -> None:
     parser.add_argument("--limit", type=int)
     parser.add_argument("--max-tokens", type=int, default=96)
     parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    subject, benchmark = EvaluatedModel(options.model), load_benchmark(options.benchmark, limit=options.limit)
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_arguments()
+    model = EvaluatedModel(options.model)
+    benchmark = load_benchmark(options.benchmark, limit=options.limit)
     questions = [problem.question for problem in benchmark.problems.values()]
-    settings = Settings(options.engine, choose_dtype(None), max_tokens=options.max_tokens)
-    engine = start_engine(
-        subject, settings, Resources(), max(map(len, subject.prompts(questions))) + options.max_tokens
-    )
-    kept = SimpleNamespace(generate=engine.generate, close=lambda: None)
+    settings = Settings(options.engine, default_dtype(), max_tokens=options.max_tokens)
+    longest_prompt = max(map(len, model.encode_prompts(questions)))
+    engine = start_engine(model, settings, Resources(), longest_prompt + options.max_tokens)
 
-    def ours() -> None:
-        vars(subject).pop("identity", None)
-        with tempfile.TemporaryDirectory() as folder:
-            evaluation = Evaluation([benchmark], [settings], Resources(), Path(folder), traced=20)
-            write_report(Path(folder, "report.html"), evaluate("ours", subject, evaluation, lambda *_: kept), {})
-
-    bare = bare_vllm if options.engine == "vllm" else bare_transformers
-    bare(engine, subject, questions[:2], 4)
-    jobs = {"bare": lambda: bare(engine, subject, questions, options.max_tokens), "ours": ours}
+    run_bare = run_bare_vllm if options.engine == "vllm" else run_bare_transformers
+    run_bare(engine, model, questions[:2], max_tokens=4)  # the warm-up
+    jobs = {
+        "bare": lambda: run_bare(engine, model, questions, options.max_tokens),
+        "ours": lambda: run_ours(engine, model, benchmark, settings),
+    }
     seconds = best_seconds(jobs, options.repeats, warm_up=False)
     print(f"{len(questions)} responses: {seconds['bare'] / seconds['ours']:.2f} of the bare throughput ({seconds})")
 

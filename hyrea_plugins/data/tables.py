@@ -4,8 +4,8 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from importlib import import_module
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,102 +13,172 @@ from typing import Any
 from ..errors import HyReaError
 
 MAX_FILE_BYTES = 4 << 30
-_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+ *")  # of spreadsheets that put something else between cells
+_MAX_CELL_CHARACTERS = 1 << 28
+_FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".parquet")
+_CSV_DELIMITERS = (",", ";", "\t")
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+ *")  # as in spreadsheets that put semicolons or tabs between cells
+_JSON_WHITESPACE = re.compile(r"[ \t\n\r]*")
 
 
 class Table:
+    """All the rows of a source, in memory.
+
+    `source` is a file, or else a dataset's folder or hub id, which may end in `@split`. `config` and `split` apply
+    only to a dataset.
+    """
+
     def __init__(self, source: str, config: str | None = None, split: str = "train") -> None:
-        """`source` is a file, or a hub dataset or folder, which may end in `@split`."""
-        self.source, self.rows = source, list(_read(source, config, split))
+        self.source = source
+        self.rows = _read_rows(source, config, split)
         if not self.rows:
             raise HyReaError(f"{source} has no rows.")
-        self.names = _names(self.rows)
+        self.column_names = _column_names(self.rows)
 
-    def find(self, key: str) -> list[Any] | None:
-        """A column's values. A dot in `key` reaches into a nested column, and case counts only if it has to."""
-        values = self.rows
-        for part in [key] if key in self.names else key.split("."):
-            names = self.names if values is self.rows else _names(values)
-            alike = [name for name in names if name.strip().lower() == part.lower()]
-            if part not in names and len(alike) != 1:
+    def find_column(self, key: str) -> list[Any] | None:
+        """A column's values, or None if there is no such column.
+
+        A dot in `key` reaches into a nested column. Case counts only where two columns differ in nothing else.
+        """
+        outer_key, *nested_keys = [key] if key in self.column_names else key.split(".")
+        values = _select_column(self.rows, self.column_names, outer_key)
+        for nested_key in nested_keys:
+            if values is None:
                 return None
-            name = part if part in names else alike[0]
-            values = [value.get(name) if isinstance(value, Mapping) else None for value in values]
+            values = _select_column(values, _column_names(values), nested_key)
         return values
 
     def column(self, key: str, remedy: str) -> list[Any]:
-        if (values := self.find(key)) is None:
-            raise HyReaError(f"{self.source} has no column {key!r}; it has {self.names}. {remedy}")
+        """As `find_column`, but a missing column raises an error that ends with `remedy`."""
+        values = self.find_column(key)
+        if values is None:
+            raise HyReaError(f"{self.source} has no column {key!r}; it has {self.column_names}. {remedy}")
         return values
 
 
-def _names(records: list[Any]) -> list[str]:
-    return list(dict.fromkeys(name for record in records if isinstance(record, Mapping) for name in record))
+def _column_names(rows: list[Any]) -> list[str]:
+    """The keys that any of the rows has, in the order in which they first appear."""
+    return list(dict.fromkeys(name for row in rows if isinstance(row, Mapping) for name in row))
 
 
-def _read(source: str, config: str | None, split: str) -> Iterable[Any]:
+def _select_column(rows: list[Any], column_names: list[str], key: str) -> list[Any] | None:
+    if key not in column_names:
+        near_matches = [name for name in column_names if name.strip().lower() == key.lower()]
+        if len(near_matches) != 1:
+            return None
+        key = near_matches[0]
+    return [row.get(key) if isinstance(row, Mapping) else None for row in rows]
+
+
+def _read_rows(source: str, config: str | None, split: str) -> list[Any]:
     path = Path(source).expanduser()
-    suffix = path.suffix.lower()
-    if suffix not in (".json", ".jsonl", ".csv", ".parquet"):
-        if path.is_file():
-            raise HyReaError(f"{source} must be a .jsonl, .json, .csv or .parquet file.")
-        name, _, named_split = source.partition("@")
-        return _through_datasets(source, lambda datasets: _load(datasets, name, config, named_split or split))
+    if path.suffix.lower() in _FILE_SUFFIXES:
+        return _read_file(source, path)
+    if path.is_file():
+        raise HyReaError(f"{source} must be a .jsonl, .json, .csv or .parquet file.")
+    return _read_dataset(source, config, split)
+
+
+def _read_file(source: str, path: Path) -> list[Any]:
     if not path.is_file():
         raise HyReaError(f"There is no file {path.absolute()}.")
     if path.stat().st_size > MAX_FILE_BYTES:
         raise HyReaError(f"{source} is over {MAX_FILE_BYTES >> 30} GiB, which is too much to read into memory.")
+    suffix = path.suffix.lower()
     if suffix == ".parquet":
-        return _through_datasets(source, lambda datasets: datasets.Dataset.from_parquet(str(path)))
-    try:  # not through Arrow, which would turn answers into floats or dates, and refuses a mix of numbers and text
-        with path.open(encoding="utf-8-sig", newline="" if suffix == ".csv" else None) as file:
-            if suffix == ".csv":
-                return _csv_rows(list(file))
-            text = file.read()
-        return json.loads(text) if text.lstrip().startswith("[") else _json_values(text)
+        return _read_parquet(source, path)
+    # Text files do not go through Arrow, which turns answers into floats or dates and refuses numbers among text.
+    try:
+        return _read_csv(path) if suffix == ".csv" else _read_json(path)
     except (ValueError, csv.Error) as error:
         raise HyReaError(f"Cannot read {source} as UTF-8 {suffix[1:].upper()}: {error}") from error
 
 
-def _load(datasets: Any, name: str, config: str | None, split: str) -> Any:
-    if not Path(name, "state.json").exists() and not Path(name, "dataset_dict.json").exists():
-        return datasets.load_dataset(name, config, split=split)
-    saved = datasets.load_from_disk(name)
-    return saved[split] if isinstance(saved, dict) else saved
+def _read_dataset(source: str, config: str | None, default_split: str) -> list[Any]:
+    name, _, named_split = source.partition("@")
+    split = named_split or default_split
+    with _using_datasets(source):
+        import datasets
+
+        is_from_save_to_disk = Path(name, "state.json").exists() or Path(name, "dataset_dict.json").exists()
+        if not is_from_save_to_disk:
+            return datasets.load_dataset(name, config, split=split).to_list()
+        saved = datasets.load_from_disk(name)
+        dataset = saved[split] if isinstance(saved, dict) else saved
+        return dataset.to_list()
 
 
-def _through_datasets(source: str, load: Callable[[Any], Any]) -> list[Any]:
+def _read_parquet(source: str, path: Path) -> list[Any]:
+    with _using_datasets(source):
+        import datasets
+
+        return datasets.Dataset.from_parquet(str(path)).to_list()
+
+
+@contextmanager
+def _using_datasets(source: str) -> Iterator[None]:
+    """Checks that the optional package `datasets` is installed, and turns its errors into ours."""
     if find_spec("datasets") is None:
         raise HyReaError(f"Reading {source} needs the package `datasets`, which the extra `eval` installs.")
     try:
-        return load(import_module("datasets")).to_list()
+        yield
     except Exception as error:  # the hub, Arrow and each format's reader have errors of their own
         raise HyReaError(f"Cannot load {source}: {error.__cause__ or error}") from error
 
 
-def _csv_rows(lines: list[str]) -> list[dict[str, str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), 1 << 28))
-    delimiter = max(",;\t", key=next(filter(str.strip, lines), "").count)
+def _read_csv(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = list(file)
+    header_line = next((line for line in lines if line.strip()), "")
+    delimiter = max(_CSV_DELIMITERS, key=header_line.count)
+
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    table = [cells for cells in reader if "".join(cells).strip()]
-    header = [name.strip() for name in table[0]] if table else []
+    records = [cells for cells in reader if "".join(cells).strip()]
+    if not records:
+        return []
+    header = [name.strip() for name in records[0]]
+    _check_csv_header(header)
+    for row, cells in enumerate(records):  # the header is row 0
+        _check_csv_row(row, cells, header, delimiter)
+    return [dict(zip(header, cells, strict=False)) for cells in records[1:]]
+
+
+def _check_csv_header(header: list[str]) -> None:
     if len(header) == 1:
         raise csv.Error(f"the first row, {header[0]!r}, must name the columns, with commas between them.")
-    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+    repeated = [name for name, count in Counter(header).items() if name and count > 1]
+    if repeated:
         raise csv.Error(f"the header has the columns {repeated} twice.")
-    for number, cells in enumerate(table):
-        if len(cells) > len(header):
-            raise csv.Error(f"row {number} has more cells than the header, {header}. Quote cells that hold commas.")
-        if delimiter != "," and (unclear := next(filter(_DECIMAL_COMMA.fullmatch, cells), None)):
-            raise csv.Error(f"row {number} has {unclear!r}. Write a decimal with a point, and a list as `1, 5`.")
-    return [dict(zip(header, cells, strict=False)) for cells in table[1:]]
 
 
-def _json_values(text: str) -> list[Any]:
-    """JSON values one after another, with errors that give the line in the file."""
-    values, decoder = [], json.JSONDecoder()
-    at = 0
-    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-        value, at = decoder.raw_decode(text, at)
+def _check_csv_row(row: int, cells: list[str], header: list[str], delimiter: str) -> None:
+    if len(cells) > len(header):
+        raise csv.Error(f"row {row} has more cells than the header, {header}. Quote cells that hold commas.")
+    if delimiter == ",":
+        return
+    for cell in cells:
+        if _DECIMAL_COMMA.fullmatch(cell):
+            raise csv.Error(f"row {row} has {cell!r}. Write a decimal with a point, and a list as `1, 5`.")
+
+
+def _read_json(path: Path) -> list[Any]:
+    """Reads a JSON list, or else JSON values one after another.
+
+    The text is not split into lines first, so that an error gives its line in the file.
+    """
+    text = path.read_text(encoding="utf-8-sig")
+    if text.lstrip().startswith("["):
+        return json.loads(text)
+    decoder = json.JSONDecoder()
+    values = []
+    position = _skip_whitespace(text, 0)
+    while position < len(text):
+        value, end = decoder.raw_decode(text, position)
         values.append(value)
+        position = _skip_whitespace(text, end)
     return values
+
+
+def _skip_whitespace(text: str, position: int) -> int:
+    match = _JSON_WHITESPACE.match(text, position)
+    return match.end() if match else position

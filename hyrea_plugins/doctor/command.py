@@ -1,4 +1,4 @@
-"""Runs the checks, and prints a line for each."""
+"""Runs the checks of `hyrea doctor`, and prints a line for each."""
 
 import os
 import warnings
@@ -6,31 +6,37 @@ import warnings
 from ..errors import HyReaError
 from . import installation
 
+_NAME_WIDTH = 26
+
 
 def run_doctor(checkpoint: str | None) -> None:
+    """Checks the installation and, given a checkpoint, how each engine decodes it. Raises if any check fails."""
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        failed = _run(installation.checks())
+        failed = _run_checks(installation.checks())
         if checkpoint is not None:
             from transformers.utils.logging import disable_progress_bar
 
             from . import agreement
 
             disable_progress_bar()
-            failed += _run(agreement.checks(checkpoint))
+            failed += _run_checks(agreement.checks(checkpoint))
     if failed:
         raise HyReaError(f"A HyRea job could not run here. See above: {', '.join(failed)}.")
 
 
-def _run(checks: dict[str, installation.Check]) -> list[str]:
+def _run_checks(checks: dict[str, installation.Check]) -> list[str]:
+    """Prints each check's outcome, and returns the names of those that failed."""
     failed = []
     for name, check in checks.items():
         try:
-            found = check()
-        except Exception as error:  # a framework that is broken can raise anything as it is imported
-            cause = error if isinstance(error, HyReaError) else f"{error!r}. Install it again, at a supported version."
-            found = f"PROBLEM: {cause}"
+            outcome = check()
+        except HyReaError as error:
+            outcome = f"FAILED: {error}"
             failed.append(name)
-        print(f"{name:26}{found}", flush=True)
+        except Exception as error:  # a broken framework can raise anything as it is imported
+            outcome = f"FAILED: {error!r}. Install it again, at a supported version."
+            failed.append(name)
+        print(f"{name:{_NAME_WIDTH}}{outcome}", flush=True)
     return failed

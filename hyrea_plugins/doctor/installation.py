@@ -1,4 +1,4 @@
-"""Checks of what is installed. Each returns what it found, or raises an error that gives the remedy."""
+"""Checks of what is installed."""
 
 import subprocess
 import sys
@@ -13,75 +13,91 @@ import torch
 from .. import hook
 from ..errors import HyReaError
 from ..patches import rows_of
+from ..patches.row import Override, Patch, PrivateUse
 from ..reward.grader import GRADER_SECONDS
 from ..reward.pool import GraderProcess
-from ..transformers_plugin.guard import require_vllm
 from ..utils.frameworks import SUPPORTED, check_version, installed_trainer
 
-Check = Callable[[], str]
+Check = Callable[[], str]  # returns what it found, or raises an error that gives the remedy
+
+_NEEDED_FOR = {
+    "transformers": "anything",
+    "peft": "LoRA",
+    "llamafactory": "the cold start; the extra `sft` installs it",
+    "vllm": "GRPO and serving; the extras `verl` and `easyr1` install it",
+    "verl": "GRPO; install the extra `verl`, or EasyR1",
+}
+_ROW_WORDS = {Patch: "wrapped", Override: "overridden", PrivateUse: "private"}
 
 
 def checks() -> dict[str, Check]:
-    found: dict[str, Check] = {"start-up hook": _start_up_hook, "device": _device, "grader": _grader}
-    frameworks: dict[str, tuple[Check, str]] = {
-        "transformers": (partial(_patched, "transformers"), "anything"),
-        "peft": (partial(_patched, "peft"), "LoRA"),
-        "llamafactory": (partial(_patched, "llamafactory"), "the cold start; the extra `sft` installs it"),
-        "vllm": (_vllm, "GRPO and serving; the extras `verl` and `easyr1` install it"),
-        "verl": (_trainer, "GRPO; install the extra `verl`, or EasyR1"),
+    """The checks, by the name that is printed for each. A package that is not installed does not fail its check."""
+    return {
+        "start-up hook": _check_start_up_hook,
+        "device": _check_device,
+        "grader": _check_grader,
+        **{package: partial(_check_package, package) for package in _NEEDED_FOR},
     }
-    for name, (check, use) in frameworks.items():
-        found[name] = check if find_spec(name) else partial(str, f"not installed, and needed for {use}")
-    return found
 
 
-def _start_up_hook() -> str:
+def _check_start_up_hook() -> str:
     code = "import sys; sys.exit('hyrea_plugins.hook' not in sys.modules)"
     if subprocess.run([sys.executable, "-c", code], check=False).returncode:
         raise HyReaError("New processes do not get it. Install with pip, not with `--target` or through PYTHONPATH.")
     return f"live, from hyrea-plugins {version('hyrea-plugins')}"
 
 
-def _device() -> str:
+def _check_device() -> str:
     if hook.in_cpu_mode():
         return "the CPU, as HYREA_DEVICE asks"
     if torch.cuda.is_available():
         return f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}, torch {torch.__version__}"
-    if any(map(find_spec, ("llamafactory", "verl", "vllm"))):
+    if any(find_spec(package) for package in ("llamafactory", "verl", "vllm")):
         raise HyReaError(f"torch {torch.__version__} sees no GPU. To run on the CPU, set HYREA_DEVICE=cpu.")
     return "the CPU"
 
 
-def _grader() -> str:
+def _check_grader() -> str:
     GraderProcess(None, GRADER_SECONDS).check()
     return f"math-verify {version('math-verify')}, working"
 
 
-def _patched(project: str) -> str:
-    if project in SUPPORTED:
-        check_version(project)
-    hook.require(project)
-    return f"{version(project)}, {_hooks(project)}"
+def _check_package(package: str) -> str:
+    if not find_spec(package):
+        return f"not installed, and needed for {_NEEDED_FOR[package]}"
+    return _check_trainer() if package == "verl" else _check_framework(package)
 
 
-def _hooks(project: str) -> str:
-    supported = f" (supported: {', '.join(SUPPORTED[project])})" if project in SUPPORTED else ""
-    return f"all {len(rows_of(project))} hooks live{supported}"
+def _check_framework(framework: str) -> str:
+    supported = ""
+    if framework in SUPPORTED:
+        check_version(framework)
+        supported = f" (supported: {', '.join(SUPPORTED[framework])})"
+    return f"{version(framework)}{supported}, {_check_patch_table(framework)}"
 
 
-def _vllm() -> str:
-    require_vllm()
-    return f"{version('vllm')}, {_hooks('vllm')}"
+def _check_patch_table(framework: str) -> str:
+    """Checks the framework's rows of the patch table, and counts them by kind."""
+    hook.require(framework)
+    rows = rows_of(framework)
+    counts = {word: sum(isinstance(row, row_type) for row in rows) for row_type, word in _ROW_WORDS.items()}
+    by_kind = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    return f"all {len(rows)} symbols in place: {by_kind}"
 
 
-def _trainer() -> str:
+def _check_trainer() -> str:
+    """Checks whichever of upstream verl and EasyR1 is installed as `verl`."""
     verl = import_module("verl")
-    needs = ["vllm"] if hook.in_cpu_mode() or not torch.cuda.is_available() else ["vllm", "flash_attn"]
-    if missing := [name for name in needs if find_spec(name) is None]:
+    required = ["vllm"]
+    if torch.cuda.is_available() and not hook.in_cpu_mode():
+        required.append("flash_attn")
+    missing = [package for package in required if not find_spec(package)]
+    if missing:
         raise HyReaError(f"GRPO also needs {' and '.join(missing)}. Install that.")
     if installed_trainer() == "verl":
-        return _patched("verl")
-    if tuple(map(int, version("omegaconf").split(".")[:2])) >= (2, 4):
+        return _check_framework("verl")
+
+    major, minor, *_ = version("omegaconf").split(".")
+    if (int(major), int(minor)) >= (2, 4):
         raise HyReaError("EasyR1 cannot read a recipe with this omegaconf. Install 'omegaconf<2.4'.")
-    hook.require("easyr1")
-    return f"EasyR1 {verl.__version__}, {_hooks('easyr1')}"
+    return f"EasyR1 {verl.__version__}, {_check_patch_table('easyr1')}"

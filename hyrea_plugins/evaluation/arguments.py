@@ -1,77 +1,150 @@
-"""The options of `hyrea eval`, `hyrea report` and `hyrea inspect`."""
+"""Declares the options of `hyrea eval`, `hyrea report` and `hyrea inspect`. It imports little, for a quick `--help`."""
 
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
 
 from ..utils.argument_types import bounded_number
-from .names import ENGINES, HUB, MODES, TABLE_1
-from .settings import Resources, Settings, SoftThinking
+from .catalog import DEFAULT_BENCHMARKS, HUB_BENCHMARKS
+from .settings import ENGINES, MODES, Resources, Settings, SoftThinkingSettings
 
-_MODES = "hybrid; explicit bans spans; zeros and placeholder replace each latent; soft is Soft Thinking"
+_DEFAULT_OUTPUT = Path("outputs/eval")
+_MODES_HELP = "hybrid; explicit bans spans; zeros and placeholder replace each latent; soft is Soft Thinking"
 
 
-def add_eval(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("models", nargs="+", metavar="MODEL", help="a folder or a hub id; LABEL=MODEL names its row")
-    names = f"{', '.join(HUB)}; NAME=PATH for a local copy; or your own file (default: {', '.join(TABLE_1)})"
-    add("-b", "--benchmark", action="append", help=f"may be repeated: {names}")
-    add("-m", "--mode", action="append", choices=MODES, metavar="MODE", help=f"may be repeated: {_MODES}")
-    add("-o", "--output", type=Path, default=Path("outputs/eval"), help="a run resumes here (default: %(default)s)")
-    add("--question-key", metavar="COLUMN", help="in your own file, if it has no usual name")
-    add("--answer-key", metavar="COLUMN", help="likewise")
-    add("--limit", type=bounded_number(int, 1), metavar="N", help="take only each benchmark's first N problems")
-    add(
+def add_eval_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="a folder or a hub id; LABEL=MODEL names its row")
+    parser.add_argument(
+        "-b",
+        "--benchmark",
+        action="append",
+        help=f"may be repeated: {', '.join(HUB_BENCHMARKS)}; NAME=PATH for a local copy; or your own file "
+        f"(default: {', '.join(DEFAULT_BENCHMARKS)})",
+    )
+    parser.add_argument(
+        "-m", "--mode", action="append", choices=MODES, metavar="MODE", help=f"may be repeated: {_MODES_HELP}"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default=_DEFAULT_OUTPUT, help="a run resumes here (default: %(default)s)"
+    )
+    parser.add_argument("--question-key", metavar="COLUMN", help="your file's question column, if its name is unusual")
+    parser.add_argument("--answer-key", metavar="COLUMN", help="your file's answer column, if its name is unusual")
+    parser.add_argument(
+        "--limit", type=bounded_number(int, 1), metavar="N", help="take only each benchmark's first N problems"
+    )
+    parser.add_argument(
         "--browse",
         type=bounded_number(int, 0),
         default=20,
         metavar="N",
-        help="responses of each run to trace (default: 20)",
+        help="responses of each run to trace (default: %(default)s)",
     )
-    _add_rewards(parser)
-    _add_decoding(parser)
-    _add_engine(parser, default=None)
+    _add_rewards_argument(parser)
+    _add_decoding_arguments(parser)
+    _add_engine_arguments(parser, default_engine=None)
 
 
-def add_report(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("outputs/eval"), help="default: %(default)s")
-    _add_rewards(parser)
+def add_report_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, nargs="?", default=_DEFAULT_OUTPUT, help="default: %(default)s")
+    _add_rewards_argument(parser)
 
 
-def add_inspect(parser: ArgumentParser) -> None:
+def add_inspect_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", help="a folder or a hub id")
     parser.add_argument("question")
-    parser.add_argument("-m", "--mode", choices=MODES, default="hybrid", metavar="MODE", help=_MODES)
-    _add_decoding(parser)
-    _add_engine(parser, default="transformers")
+    parser.add_argument("-m", "--mode", choices=MODES, default="hybrid", metavar="MODE", help=_MODES_HELP)
+    _add_decoding_arguments(parser)
+    _add_engine_arguments(parser, default_engine="transformers")
 
 
-def _add_rewards(parser: ArgumentParser) -> None:
-    about = "a GRPO trainer's file log, whose rewards the report plots; repeat it for a resumed run's logs, in order"
-    parser.add_argument("--rewards", type=Path, action="append", default=[], metavar="LOG", help=about)
+def _add_rewards_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--rewards",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="LOG",
+        help="a GRPO trainer's file log, whose rewards the report plots; repeat it for a resumed run's logs, in order",
+    )
 
 
-def _add_decoding(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("decoding").add_argument
-    add("--max-tokens", **_number("N", Settings.max_tokens, (1, 1 << 20), "in a response"))
-    add("--temperature", **_number("T", Settings.temperature, (0, 2), "0 is greedy"))
-    add("--top-p", **_number("P", Settings.top_p, (0.001, 1), "for sampling"))
-    add("--seed", **_number("N", Settings.seed, (0,), "for sampling, and for shuffling choices"))
-    add("--system", metavar="TEXT", help="default: a HyRea checkpoint's own message, or else one that asks for a box")
-    add("--soft-top-n", **_number("N", SoftThinking.top_n, (1, 30), "tokens in a mix"))
-    add("--soft-entropy", **_number("NATS", SoftThinking.entropy, (0,), "Cold Stop's bound"))
-    add("--soft-steps", **_number("N", SoftThinking.steps, (1,), "and its steps in a row"))
+def _add_decoding_arguments(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("decoding")
+    group.add_argument(
+        "--max-tokens",
+        type=bounded_number(int, 1, 1 << 20),
+        default=Settings.max_tokens,
+        metavar="N",
+        help="the length limit of a response (default: %(default)s)",
+    )
+    group.add_argument(
+        "--temperature",
+        type=bounded_number(float, 0, 2),
+        default=Settings.temperature,
+        metavar="T",
+        help="0 is greedy (default: %(default)g)",
+    )
+    group.add_argument(
+        "--top-p",
+        type=bounded_number(float, 0.001, 1),
+        default=Settings.top_p,
+        metavar="P",
+        help="for sampling (default: %(default)g)",
+    )
+    group.add_argument(
+        "--seed",
+        type=bounded_number(int, 0),
+        default=Settings.seed,
+        metavar="N",
+        help="for sampling, and for shuffling choices (default: %(default)s)",
+    )
+    group.add_argument(
+        "--system", metavar="TEXT", help="default: a HyRea checkpoint's own message, or else one that asks for a box"
+    )
+    group.add_argument(
+        "--soft-top-n",
+        type=bounded_number(int, 1, 30),
+        default=SoftThinkingSettings.top_n,
+        metavar="N",
+        help="how many tokens Soft Thinking mixes (default: %(default)s)",
+    )
+    group.add_argument(
+        "--soft-entropy",
+        type=bounded_number(float, 0),
+        default=SoftThinkingSettings.entropy,
+        metavar="NATS",
+        help="Soft Thinking's Cold Stop counts the steps whose entropy is below this (default: %(default)g)",
+    )
+    group.add_argument(
+        "--soft-steps",
+        type=bounded_number(int, 1),
+        default=SoftThinkingSettings.steps,
+        metavar="N",
+        help="Cold Stop ends the thinking after this many such steps in a row (default: %(default)s)",
+    )
 
 
-def _add_engine(parser: ArgumentParser, default: str | None) -> None:
-    add = parser.add_argument_group("engine").add_argument
-    add("--engine", choices=ENGINES, default=default, help=f"default: {default or 'vllm, if it can run'}")
-    add("--dtype", choices=("bfloat16", "float16", "float32"), help="default: bfloat16 on a GPU, or else float32")
-    add("--tensor-parallel-size", **_number("GPUS", Resources.tensor_parallel_size, (1,), "for vLLM"))
-    add("--gpu-memory-utilization", **_number("SHARE", Resources.gpu_memory_utilization, (0.01, 1), "likewise"))
-    add("--batch-size", type=bounded_number(int, 1), metavar="N", help="default: vLLM's own, or 16 on transformers")
-
-
-def _number(metavar: str, default: float, limits: tuple[float, ...], about: str) -> dict[str, Any]:
-    kind = bounded_number(type(default), *limits)
-    return {"type": kind, "default": default, "metavar": metavar, "help": f"{about} (default: {default:g})"}
+def _add_engine_arguments(parser: ArgumentParser, default_engine: str | None) -> None:
+    group = parser.add_argument_group("engine")
+    group.add_argument(
+        "--engine", choices=ENGINES, default=default_engine, help=f"default: {default_engine or 'vllm, if it can run'}"
+    )
+    group.add_argument(
+        "--dtype", choices=("bfloat16", "float16", "float32"), help="default: bfloat16 on a GPU, or else float32"
+    )
+    group.add_argument(
+        "--tensor-parallel-size",
+        type=bounded_number(int, 1),
+        default=Resources.tensor_parallel_size,
+        metavar="GPUS",
+        help="for vLLM (default: %(default)s)",
+    )
+    group.add_argument(
+        "--gpu-memory-utilization",
+        type=bounded_number(float, 0.01, 1),
+        default=Resources.gpu_memory_utilization,
+        metavar="SHARE",
+        help="for vLLM (default: %(default)g)",
+    )
+    group.add_argument(
+        "--batch-size", type=bounded_number(int, 1), metavar="N", help="default: vLLM's own, or 16 on transformers"
+    )

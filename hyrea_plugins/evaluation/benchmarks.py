@@ -1,17 +1,18 @@
-"""The paper's benchmarks and users' own files, as lists of problems."""
+"""Loads the paper's benchmarks and users' own files as problems."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..data.problems import Problem, usable_problems
 from ..data.tables import Table
 from ..errors import HyReaError
-from . import choices
-from .names import HUB
+from . import multiple_choice
+from .catalog import HUB_BENCHMARKS, HubBenchmark
 
-# A file may have several names for the question, as long as they agree. Of the answer's, the first counts.
+# A file may have several of the question's columns, as long as they agree. Of the answer's columns, the first counts.
 _QUESTION_KEYS = ("problem", "question", "query", "prompt")
 _ANSWER_KEYS = ("answer", "final_answer", "reward_model.ground_truth", "ground_truth", "gold", "gt", "solution")
 _REMEDY = "Name the columns with --question-key and --answer-key."
@@ -21,72 +22,121 @@ _REMEDY = "Name the columns with --question-key and --answer-key."
 class Benchmark:
     name: str
     source: str
-    problems: dict[int, Problem]  # by row, from 1
+    problems: dict[int, Problem]  # by row of the source, from 1
     is_multiple_choice: bool
 
 
 def load_benchmark(
-    text: str, seed: int = 0, question_key: str | None = None, answer_key: str | None = None, limit: int | None = None
+    argument: str,
+    seed: int = 0,
+    question_key: str | None = None,
+    answer_key: str | None = None,
+    limit: int | None = None,
 ) -> Benchmark:
-    """`text` is a benchmark's name, `NAME=SOURCE`, or a source. The keys apply to all but the named benchmarks."""
-    name, source = split_label(text)
-    if (name or source).lower() in HUB and (name or not Path(source).is_file()):
-        title, hub_id, config, split = HUB[(name or source).lower()]
+    """Loads one `--benchmark`: a benchmark's name, `NAME=SOURCE`, or a source as `Table` takes it.
+
+    `seed` shuffles the choices of multiple-choice questions. The keys are ignored for the catalog's benchmarks.
+    """
+    label, source = split_label(argument)
+    hub_benchmark = _look_up(label, source)
+    if hub_benchmark is None:
+        name = label or source
+        table = _read_users_source(source)
+    else:
+        name = hub_benchmark.title
         question_key = answer_key = None
-        table = _local_copy(source, config, split) if name else Table(hub_id, config, split)
-    elif "/" not in source and not Path(source).suffix and not Path(source.partition("@")[0]).exists():
-        raise HyReaError(f"{source} is neither a file nor one of the benchmarks: {', '.join(HUB)}.")
+        if label:
+            table = _read_local_copy(source, hub_benchmark)
+        else:
+            table = Table(hub_benchmark.hub_id, hub_benchmark.config, hub_benchmark.split)
+
+    questions = _read_questions(table, question_key)
+    choices = _read_choices(table, answer_key)
+    if choices is None:
+        answers = _read_answers(table, answer_key)
     else:
-        title, table = name or source, Table(source, split="test")
-
-    questions = table.column(question_key, _REMEDY) if question_key else _questions(table)
-    options = choices.read_options(table, lambda: _answers(table, answer_key))
-    if options is None:
-        problems = dict(usable_problems(table.source, questions, _answers(table, answer_key)))
-    else:
-        asked = [choices.ask(questions[row], each, f"{seed} {row}") for row, each in enumerate(options)]
-        problems = dict(usable_problems(table.source, [each[0] for each in asked], [each[1] for each in asked]))
-    return Benchmark(title, table.source, dict(list(problems.items())[:limit]), options is not None)
+        questions, answers = multiple_choice.format_questions(questions, choices, seed)
+    problems = dict(usable_problems(table.source, questions, answers))
+    first_problems = dict(islice(problems.items(), limit))
+    return Benchmark(name, table.source, first_problems, is_multiple_choice=choices is not None)
 
 
-def split_label(text: str) -> tuple[str | None, str]:
-    """`LABEL=PATH` or `PATH`. A path that exists may have = in it."""
-    label, equals, path = text.partition("=")
-    return (label, path) if equals and label and path and not Path(text).exists() else (None, text)
+def split_label(argument: str) -> tuple[str | None, str]:
+    """Splits `LABEL=PATH` in two. The label of a bare `PATH` is None, and a path that exists may contain `=`."""
+    label, _, path = argument.partition("=")
+    if label and path and not Path(argument).exists():
+        return label, path
+    return None, argument
 
 
-def _local_copy(source: str, config: str | None, split: str) -> Table:
-    """A folder is a clone of the hub's, whose card names its configs, or else just holds the files."""
-    card = Path(source, "README.md").expanduser()
-    has_config = config and card.is_file() and f"config_name: {config}".encode() in card.read_bytes()
-    if not has_config and Path(source).is_dir() and len(files := _data_files(Path(source))) == 1:
-        return Table(str(files[0]))
-    return Table(source, config if has_config else None, split)
+def _look_up(label: str | None, source: str) -> HubBenchmark | None:
+    """The catalog's entry for `NAME` or `NAME=SOURCE`. A user's file that has a benchmark's name takes precedence."""
+    if label:
+        return HUB_BENCHMARKS.get(label.lower())
+    if source.lower() in HUB_BENCHMARKS and not Path(source).is_file():
+        return HUB_BENCHMARKS[source.lower()]
+    return None
 
 
-def _data_files(folder: Path) -> list[Path]:
-    return [path for path in folder.iterdir() if path.suffix in (".jsonl", ".csv", ".parquet")]
+def _read_users_source(source: str) -> Table:
+    is_bare_word = "/" not in source and not Path(source).suffix
+    without_split = source.partition("@")[0]
+    if is_bare_word and not Path(without_split).exists():
+        raise HyReaError(f"{source} is neither a file nor one of the benchmarks: {', '.join(HUB_BENCHMARKS)}.")
+    return Table(source, split="test")
 
 
-def _questions(table: Table) -> list[Any]:
-    found = {key: values for key in _QUESTION_KEYS if (values := table.find(key)) is not None}
-    if not found:
-        raise _missing(table, "question", _QUESTION_KEYS)
-    first, *others = found.values()
+def _read_local_copy(source: str, benchmark: HubBenchmark) -> Table:
+    """Reads a file or a folder. A folder is a clone from the hub, whose card names its configs, or just holds files."""
+    if benchmark.config and _card_names_config(source, benchmark.config):
+        return Table(source, benchmark.config, benchmark.split)
+    if Path(source).is_dir():
+        data_files = [path for path in Path(source).iterdir() if path.suffix in (".jsonl", ".csv", ".parquet")]
+        if len(data_files) == 1:
+            return Table(str(data_files[0]))
+    return Table(source, split=benchmark.split)
+
+
+def _card_names_config(folder: str, config: str) -> bool:
+    card = Path(folder, "README.md").expanduser()
+    return card.is_file() and f"config_name: {config}".encode() in card.read_bytes()
+
+
+def _read_questions(table: Table, question_key: str | None) -> list[Any]:
+    if question_key:
+        return table.column(question_key, _REMEDY)
+    candidates = {key: table.find_column(key) for key in _QUESTION_KEYS}
+    columns = {key: column for key, column in candidates.items() if column is not None}
+    if not columns:
+        raise _missing_column_error(table, "question", _QUESTION_KEYS)
+    first, *others = columns.values()
     if any(other != first for other in others):
-        raise HyReaError(f"{table.source} has the columns {list(found)}, and each could be the question. {_REMEDY}")
+        raise HyReaError(f"{table.source} has the columns {list(columns)}, and each could be the question. {_REMEDY}")
     return first
 
 
-def _answers(table: Table, key: str | None) -> list[Any]:
-    if key:
-        return table.column(key, _REMEDY)
-    if (values := next(filter(None, map(table.find, _ANSWER_KEYS)), None)) is None:
-        raise _missing(table, "answer", _ANSWER_KEYS)
-    return values
+def _read_answers(table: Table, answer_key: str | None) -> list[Any]:
+    if answer_key:
+        return table.column(answer_key, _REMEDY)
+    for key in _ANSWER_KEYS:
+        column = table.find_column(key)
+        if column is not None:
+            return column
+    raise _missing_column_error(table, "answer", _ANSWER_KEYS)
 
 
-def _missing(table: Table, role: str, keys: Sequence[str]) -> HyReaError:
+def _read_choices(table: Table, answer_key: str | None) -> list[multiple_choice.Choices] | None:
+    """Each row's choices, or None if the benchmark is not multiple-choice."""
+    if multiple_choice.has_gpqa_layout(table):
+        return multiple_choice.read_gpqa_choices(table)
+    choice_cells = table.find_column("choices")
+    if choice_cells is None:
+        return None
+    return multiple_choice.read_mmlu_choices(table.source, choice_cells, _read_answers(table, answer_key))
+
+
+def _missing_column_error(table: Table, role: str, usual_keys: Sequence[str]) -> HyReaError:
+    examples = " or ".join(usual_keys[:2])
     return HyReaError(
-        f"{table.source} has no {role} column, such as {' or '.join(keys[:2])}; it has {table.names}. {_REMEDY}"
+        f"{table.source} has no {role} column, such as {examples}; it has {table.column_names}. {_REMEDY}"
     )

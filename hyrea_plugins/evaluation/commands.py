@@ -1,44 +1,60 @@
-"""`hyrea eval` and `hyrea report`. torch takes seconds to import, so it waits until a model is needed."""
+"""`hyrea eval` and `hyrea report`. torch takes seconds to import, so it is imported only once a model is needed."""
 
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..utils.terminal import escape_control_characters
-from .benchmarks import load_benchmark, split_label
-from .names import TABLE_1
+from .benchmarks import Benchmark, load_benchmark, split_label
+from .catalog import DEFAULT_BENCHMARKS
 from .report import write_report
+from .results_table import format_table
 from .store import Run, read_runs
-from .table import format_table
-from .trainer_logs import reward_curves
+from .trainer_logs import RewardCurves, reward_curves
 
 
 def run_eval(options: Namespace) -> None:
-    """All that can be wrong with the input shows before a model is loaded."""
-    curves, keys = reward_curves(options.rewards), (options.question_key, options.answer_key)
-    benchmarks = [load_benchmark(text, options.seed, *keys, options.limit) for text in options.benchmark or TABLE_1]
-
-    from transformers.utils.logging import disable_progress_bar
-
-    from .engine import read_resources, read_settings
-    from .model import EvaluatedModel
-    from .runs import Evaluation, evaluate
-
-    disable_progress_bar()
-    modes = [read_settings(options, mode) for mode in dict.fromkeys(options.mode or ["hybrid"])]
-    evaluation = Evaluation(benchmarks, modes, read_resources(options, modes), options.output, options.browse)
-    subjects = [
-        (label or name, EvaluatedModel(name, options.system)) for label, name in map(split_label, options.models)
+    """Evaluates each model and shows the results. All input is read first, so a mistake shows before a model loads."""
+    curves = reward_curves(options.rewards)
+    benchmarks = [
+        load_benchmark(argument, options.seed, options.question_key, options.answer_key, options.limit)
+        for argument in options.benchmark or DEFAULT_BENCHMARKS
     ]
-    runs = [run for label, subject in subjects for run in evaluate(label, subject, evaluation)]
-    _show(runs, options.output, curves)
+    runs = _evaluate_models(options, benchmarks)
+    _show_results(runs, options.output, curves)
 
 
 def run_report(options: Namespace) -> None:
-    _show(read_runs(options.folder), options.folder, reward_curves(options.rewards))
+    """Shows the results of all finished runs in a folder."""
+    _show_results(read_runs(options.folder), options.folder, reward_curves(options.rewards))
 
 
-def _show(runs: Sequence[Run], folder: Path, curves: dict[str, list[tuple[float, float]]]) -> None:
+def _evaluate_models(options: Namespace, benchmarks: Sequence[Benchmark]) -> list[Run]:
+    from transformers.utils.logging import disable_progress_bar
+
+    from .engine_factory import choose_resources, choose_settings
+    from .model import EvaluatedModel
+    from .runner import Evaluation, evaluate
+
+    disable_progress_bar()
+    distinct_modes = dict.fromkeys(options.mode or ["hybrid"])
+    settings_per_mode = [choose_settings(options, mode) for mode in distinct_modes]
+    resources = choose_resources(options, settings_per_mode)
+    evaluation = Evaluation(benchmarks, settings_per_mode, resources, options.output, traces_per_run=options.browse)
+
+    labeled_models = []
+    for argument in options.models:
+        label, name = split_label(argument)
+        labeled_models.append((label or name, EvaluatedModel(name, options.system)))
+
+    runs = []
+    for label, model in labeled_models:
+        runs += evaluate(label, model, evaluation)
+    return runs
+
+
+def _show_results(runs: Sequence[Run], folder: Path, curves: RewardCurves) -> None:
     print(escape_control_characters(f"\n{format_table(runs)}\n", keep="\n"), flush=True)
-    write_report(folder / "report.html", runs, curves)
-    print(f"Report: {folder / 'report.html'}")
+    report_path = folder / "report.html"
+    write_report(report_path, runs, curves)
+    print(f"Report: {report_path}")

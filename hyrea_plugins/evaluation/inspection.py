@@ -7,34 +7,50 @@ from transformers.utils.logging import disable_progress_bar
 
 from ..data.problems import usable_problems
 from ..utils.terminal import escape_control_characters
-from .engine import Request, read_resources, read_settings, start_engine
+from .engine import Request
+from .engine_factory import choose_resources, choose_settings, start_engine
 from .model import EvaluatedModel
-from .traces import Position, make_trace, parts
+from .traces import Position, make_trace, split_trace
 
 
 def run_inspect(options: Namespace) -> None:
     disable_progress_bar()
-    list(usable_problems("The command line", [options.question], ["0"]))
-    settings, subject = read_settings(options, options.mode), EvaluatedModel(options.model, options.system)
-    (prompt,) = subject.prompts([options.question])
-    request = Request(prompt, min(settings.max_tokens, subject.context - len(prompt)), settings.seed, is_traced=True)
-    resources = read_resources(options, [settings])
-    with closing(start_engine(subject, settings, resources, len(prompt) + request.max_tokens)) as engine:
-        ((_, (ids, top)),) = engine.generate([request], settings)
-    switches = subject.spec.count_switches(ids) if subject.spec else 0
-    ending = "" if ids[-1] in subject.stop_ids else ", cut off by the length limit"
-    lines = [*_annotated(make_trace(subject, ids, top or [])), f"{len(ids)} tokens, {switches} switches{ending}"]
+    _check_question(options.question)
+    settings = choose_settings(options, options.mode)
+    model = EvaluatedModel(options.model, options.system)
+    (prompt_ids,) = model.encode_prompts([options.question])
+    max_tokens = model.response_limit(prompt_ids, settings.max_tokens)
+    request = Request(prompt_ids, max_tokens, settings.seed, is_traced=True)
+    resources = choose_resources(options, [settings])
+
+    with closing(start_engine(model, settings, resources, len(prompt_ids) + max_tokens)) as engine:
+        responses = dict(engine.generate([request], settings))
+    token_ids, top_logits = responses[0]
+
+    lines = _format_trace(make_trace(model, token_ids, top_logits or []))
+    ending = "" if model.has_ended(token_ids) else ", cut off by the length limit"
+    lines.append(f"{len(token_ids)} tokens, {model.count_switches(token_ids)} switches{ending}")
     print(escape_control_characters("\n".join(lines), keep="\n\t"))
 
 
-def _annotated(trace: list[Position]) -> list[str]:
-    """The response with its latents numbered, then a line for each."""
-    text = ""
-    notes: list[str] = []
-    for part in parts(trace):
-        first = len(notes) + 1
-        for number, readout in enumerate(part.readouts or (), first):
-            notes.append(f"latent {number}: " + "  ".join(f"{token!r} {chance:.0%}" for token, chance in readout))
-        numbers = ", ".join(map(str, range(first, len(notes) + 1)))
-        text += part.text if part.readouts is None else f"[latent {numbers or 'cut off'}]"
-    return [text, "", *notes]
+def _check_question(question: str) -> None:
+    """Refuses a question that `hyrea eval` would leave out. Any readable gold answer will do for that."""
+    list(usable_problems("the command line", [question], answers=["0"]))
+
+
+def _format_trace(trace: list[Position]) -> list[str]:
+    """The response with its latents numbered, then a line with each latent's readout."""
+    response = ""
+    readout_lines: list[str] = []
+    for segment in split_trace(trace):
+        if segment.readouts is None:
+            response += segment.text
+            continue
+        latent_numbers = []
+        for readout in segment.readouts:
+            number = len(readout_lines) + 1
+            tokens = "  ".join(f"{token!r} {probability:.0%}" for token, probability in readout)
+            readout_lines.append(f"latent {number}: {tokens}")
+            latent_numbers.append(str(number))
+        response += f"[latent {', '.join(latent_numbers) or 'cut off'}]"
+    return [response, "", *readout_lines]

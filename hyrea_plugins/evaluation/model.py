@@ -1,8 +1,10 @@
 """The model under evaluation, as far as it can be known without loading its weights."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
@@ -10,55 +12,92 @@ from ..errors import HyReaError
 from ..method.spec import find_spec
 from ..utils.fingerprint import weights_fingerprint
 
-SYSTEM = "Reason step by step, and put your final answer in \\boxed{}."
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig, PreTrainedTokenizerBase
+
+RECIPES_SYSTEM_MESSAGE = "Reason step by step, and put your final answer in \\boxed{}."
+_UNLIMITED_CONTEXT = 1 << 30
 
 
 class EvaluatedModel:
-    def __init__(self, name: str, system: str | None = None) -> None:
-        """By default a HyRea checkpoint is asked with its saved system message, and a plain model with the recipes'."""
-        folder = Path(name).expanduser()
-        self.name = name = str(folder) if folder.is_dir() else name
-        if (folder / "adapter_config.json").exists():
-            raise HyReaError(f"{name} is an adapter. Merge it into its model first, as `llamafactory-cli export` does.")
-        if (folder / "lora_adapter").is_dir():
-            raise HyReaError(f"{name} holds the weights from before GRPO. Merge its lora_adapter into them first.")
-        try:
-            self.config, self.tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
-        except (OSError, ValueError) as error:
-            where = "" if folder.is_dir() else f"There is no folder {folder.absolute()}, so it was taken for a hub id. "
-            raise HyReaError(f"Cannot read the model {name}. {where}{error}") from error
-        if not self.tokenizer.chat_template:
-            raise HyReaError(f"{name} has no chat template, so there is no telling how to ask it.")
-        self.spec = find_spec(self.config)
-        self.system = SYSTEM if system is None and self.spec is None else system
-        self.context: int = getattr(self.config, "max_position_embeddings", None) or 1 << 30
+    """A model's config and tokenizer, and the way that it is asked. An engine loads the weights.
 
-    def prompts(self, questions: list[str]) -> list[list[int]]:
-        system = [{"role": "system", "content": self.system}] if self.system else []
+    With no `system_message`, a HyRea checkpoint is asked with the one that its chat template has saved, and a plain
+    model with that of the cold-start recipes.
+    """
+
+    def __init__(self, name: str, system_message: str | None = None) -> None:
+        folder = Path(name).expanduser()
+        self.name = str(folder) if folder.is_dir() else name
+        _refuse_unmerged_adapter(self.name, folder)
+        self.config, self.tokenizer = _load_config_and_tokenizer(self.name, folder)
+        if not self.tokenizer.chat_template:
+            raise HyReaError(f"{self.name} has no chat template, so there is no telling how to ask it.")
+        self.spec = find_spec(self.config)
+        if system_message is None and self.spec is None:
+            system_message = RECIPES_SYSTEM_MESSAGE
+        self.system_message = system_message
+        self.context_length: int = getattr(self.config, "max_position_embeddings", None) or _UNLIMITED_CONTEXT
+
+    def encode_prompts(self, questions: list[str]) -> list[list[int]]:
+        """Each question's token ids in the chat template. Refuses a question that leaves no room for a response."""
+        system = [{"role": "system", "content": self.system_message}] if self.system_message else []
         chats = [[*system, {"role": "user", "content": question}] for question in questions]
         texts = self.tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
         prompts = self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
-        for question, prompt in zip(questions, prompts, strict=True):
-            if len(prompt) >= self.context:
+        for question, prompt_ids in zip(questions, prompts, strict=True):
+            if len(prompt_ids) >= self.context_length:
                 raise HyReaError(
-                    f"The question {question[:60]!r} takes {len(prompt)} tokens, but {self.name} holds {self.context}."
+                    f"The question {question[:60]!r} takes {len(prompt_ids)} tokens, "
+                    f"but {self.name} holds {self.context_length}."
                 )
         return prompts
 
-    def decode(self, ids: list[int], with_markers: bool = True) -> str:
-        return self.tokenizer.decode(ids, skip_special_tokens=not with_markers, clean_up_tokenization_spaces=False)
+    def decode(self, token_ids: list[int], with_markers: bool = True) -> str:
+        return self.tokenizer.decode(
+            token_ids, skip_special_tokens=not with_markers, clean_up_tokenization_spaces=False
+        )
+
+    def response_limit(self, prompt_ids: list[int], max_tokens: int) -> int:
+        """`max_tokens`, or fewer if the model's context ends sooner."""
+        return min(max_tokens, self.context_length - len(prompt_ids))
+
+    def has_ended(self, response_ids: list[int]) -> bool:
+        """Whether the model ended the response itself, rather than being cut off."""
+        return response_ids[-1] in self.stop_ids
+
+    def count_switches(self, response_ids: list[int]) -> int:
+        """The paper's #Switch, which is 0 for a plain model."""
+        return self.spec.count_switches(response_ids) if self.spec else 0
 
     @cached_property
     def stop_ids(self) -> list[int]:
+        """The tokens that end a response: those of the saved generation settings, and the tokenizer's."""
         try:
-            saved = GenerationConfig.from_pretrained(self.name).eos_token_id
+            saved_eos = GenerationConfig.from_pretrained(self.name).eos_token_id
         except OSError:
-            saved = self.config.eos_token_id
-        return sorted({*(saved if isinstance(saved, list) else [saved]), self.tokenizer.eos_token_id} - {None})
+            saved_eos = self.config.eos_token_id
+        saved_ids = saved_eos if isinstance(saved_eos, list) else [saved_eos]
+        return sorted({*saved_ids, self.tokenizer.eos_token_id} - {None})
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """All that decides its responses to given token ids, wherever its folder is."""
-        config, _ = self.config.get_config_dict(self.name)
-        settings = {name: value for name, value in config.items() if not name.startswith("_")}
-        return {"weights": weights_fingerprint(self.name), "config": settings, "stop_ids": self.stop_ids}
+        """All that decides the model's responses to given token ids, wherever its folder is. Runs store and hash it."""
+        saved_config, _ = self.config.get_config_dict(self.name)
+        public_config = {key: value for key, value in saved_config.items() if not key.startswith("_")}
+        return {"weights": weights_fingerprint(self.name), "config": public_config, "stop_ids": self.stop_ids}
+
+
+def _refuse_unmerged_adapter(name: str, folder: Path) -> None:
+    if (folder / "adapter_config.json").exists():
+        raise HyReaError(f"{name} is an adapter. Merge it into its model first, as `llamafactory-cli export` does.")
+    if (folder / "lora_adapter").is_dir():
+        raise HyReaError(f"{name} holds the weights from before GRPO. Merge its lora_adapter into them first.")
+
+
+def _load_config_and_tokenizer(name: str, folder: Path) -> tuple[PretrainedConfig, PreTrainedTokenizerBase]:
+    try:
+        return AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        hint = "" if folder.is_dir() else f"There is no folder {folder.absolute()}, so it was taken for a hub id. "
+        raise HyReaError(f"Cannot read the model {name}. {hint}{error}") from error

@@ -1,22 +1,47 @@
-"""One HTML file with the table, the charts and the traced responses. It has no script, and loads nothing."""
+"""Writes one HTML file with the table, the charts and the traced responses. It has no script, and loads nothing."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from ..utils.cache import write_atomically
-from . import table, traces
 from .charts import Chart, Point
+from .results_table import HEADINGS, TableRow, rows_by_benchmark
 from .store import Run
+from .traces import READOUT_TOKENS, split_trace
+from .trainer_logs import RewardCurves
 
 
-def write_report(path: Path, runs: Sequence[Run], curves: Mapping[str, list[Point]]) -> None:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.globals.update(Chart=Chart, table=table, traces=traces, enumerate=enumerate)
-    environment.filters["as_json"] = lambda value, indent=None: json.dumps(value, indent=indent, ensure_ascii=False)
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    page = template.render(groups=table.by_benchmark(runs), curves=curves)
+def write_report(path: Path, runs: Sequence[Run], curves: RewardCurves) -> None:
+    page = _load_template().render(rows_by_benchmark=rows_by_benchmark(runs), curves=curves)
     write_atomically(path, lambda draft: draft.write_text(page, encoding="utf-8", errors="replace"))
+
+
+def _load_template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    environment.globals.update(
+        Chart=Chart,
+        HEADINGS=HEADINGS,
+        READOUT_TOKENS=READOUT_TOKENS,
+        accuracy_points=_accuracy_points,
+        interval_tops=_interval_tops,
+        split_trace=split_trace,
+        enumerate=enumerate,
+    )
+    environment.filters["as_json"] = _as_json
+    return environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
+
+
+def _accuracy_points(rows: list[TableRow]) -> list[Point]:
+    return [(row.metrics.tokens, row.metrics.accuracy) for row in rows]
+
+
+def _interval_tops(rows: list[TableRow]) -> list[Point]:
+    return [(row.metrics.tokens, row.metrics.accuracy_high) for row in rows]
+
+
+def _as_json(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, indent=indent, ensure_ascii=False)

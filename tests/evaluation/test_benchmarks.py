@@ -1,3 +1,5 @@
+"""Reading benchmarks and users' own files, multiple-choice ones included."""
+
 import json
 from collections import Counter
 
@@ -5,11 +7,12 @@ import pytest
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.evaluation.benchmarks import load_benchmark
-from hyrea_plugins.evaluation.choices import is_right_choice
-from hyrea_plugins.evaluation.names import HUB
+from hyrea_plugins.evaluation.catalog import HUB_BENCHMARKS
+from hyrea_plugins.evaluation.multiple_choice import is_correct_choice
 
 
 def write(path, rows):
+    """Writes text as it is, and a list of rows as JSON lines."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(rows if isinstance(rows, str) else "\n".join(map(json.dumps, rows)))
     return str(path)
@@ -56,22 +59,29 @@ def test_named_columns_and_rows_that_are_left_out(tmp_path, capsys):
         load_benchmark("math50")
 
 
-@pytest.mark.parametrize("name", HUB)
+def write_hub_clone(folder, configs):
+    """Each split of each config has one question, which is their two names."""
+    card = ["---", "configs:"]
+    for config in configs:
+        card += [f"- config_name: {config}", "  data_files:"]
+        for split in ("train", "test"):
+            write(folder / config / f"{split}.jsonl", [{"question": f"{config} {split}", "answer": "1"}])
+            card += [f"  - split: {split}", f"    path: {config}/{split}.jsonl"]
+    write(folder / "README.md", "\n".join([*card, "---"]))
+
+
+@pytest.mark.parametrize("name", HUB_BENCHMARKS)
 def test_each_name_loads_its_config_and_split(name, tmp_path, monkeypatch):
     """`datasets` takes a folder for the hub's dataset of the same name."""
     pytest.importorskip("datasets")
-    title, hub_id, config, split = HUB[name]
-    card = ["---", "configs:"]
-    for each in (config or "default", "other"):
-        card += [f"- config_name: {each}", "  data_files:"]
-        for part in ("train", "test"):
-            write(tmp_path / hub_id / each / f"{part}.jsonl", [{"question": f"{each} {part}", "answer": "1"}])
-            card += [f"  - split: {part}", f"    path: {each}/{part}.jsonl"]
-    write(tmp_path / hub_id / "README.md", "\n".join([*card, "---"]))
+    title, hub_id, config, split = HUB_BENCHMARKS[name]
+    config = config or "default"
+    write_hub_clone(tmp_path / hub_id, configs=[config, "other"])
     monkeypatch.chdir(tmp_path)
-    for text in (name.upper(), f"{name}={tmp_path / hub_id}"):
-        benchmark = load_benchmark(text)
-        assert (benchmark.name, benchmark.problems[1].question) == (title, f"{config or 'default'} {split}")
+    for argument in (name.upper(), f"{name}={tmp_path / hub_id}"):
+        benchmark = load_benchmark(argument)
+        assert benchmark.name == title
+        assert benchmark.problems[1].question == f"{config} {split}"
 
 
 @pytest.mark.parametrize("layout", ["index", "letter", "gpqa"])
@@ -86,17 +96,20 @@ def test_choices_are_shuffled_by_the_seed_and_keep_their_answer(tmp_path, layout
     source = write(tmp_path / "a.jsonl", [{"Question": f"Is it {number}?", **columns[layout]} for number in range(200)])
     problems = load_benchmark(source).problems
     assert all(f"\n{gold}. yes\n" in question for question, gold in problems.values())
-    assert sorted(Counter(gold for _, gold in problems.values()).values())[-4] > 30
-    assert problems == load_benchmark(source).problems != load_benchmark(source, seed=1).problems
+    letter_counts = Counter(problem.gold for problem in problems.values())
+    assert min(letter_counts[letter] for letter in "ABCD") > 30
+    assert load_benchmark(source).problems == problems
+    assert load_benchmark(source, seed=1).problems != problems
 
 
-@pytest.mark.parametrize("last", ["All of the above", "Both A and B", "(a) or (b)", "None of these"])
-def test_choices_that_name_others_stay_in_order(tmp_path, last):
-    rows = [{"question": f"Is it {number}?", "choices": ["x", "y", last], "answer": 2} for number in range(20)]
-    assert {gold for _, gold in load_benchmark(write(tmp_path / "a.jsonl", rows)).problems.values()} == {"C"}
+@pytest.mark.parametrize("last_choice", ["All of the above", "Both A and B", "(a) or (b)", "None of these"])
+def test_choices_that_name_others_stay_in_order(tmp_path, last_choice):
+    rows = [{"question": f"Is it {number}?", "choices": ["x", "y", last_choice], "answer": 2} for number in range(20)]
+    problems = load_benchmark(write(tmp_path / "a.jsonl", rows)).problems
+    assert {problem.gold for problem in problems.values()} == {"C"}
 
 
 def test_a_choice_is_graded_by_its_letter():
     right = ["B", "(B)", r"\text{B}", r"\textbf{(B)}\ 12", "B. Bees and wasps", "B: x"]
     wrong = ["A", "Bees", "b", "B, C", "(B) or (C)", "", "AB"]
-    assert [answer for answer in right + wrong if is_right_choice(rf"\boxed{{{answer}}}", "B")] == right
+    assert [answer for answer in right + wrong if is_correct_choice(rf"\boxed{{{answer}}}", "B")] == right
