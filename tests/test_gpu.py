@@ -56,11 +56,9 @@ def test_gradients_equal_the_reference(options, precision, recomputed, forward, 
 
 
 def test_generate():
-    from tests.transformers_plugin.test_generate import generate
-
     table = cases.Cases(*cases.make_model(latents_per_span=2))
     with GPU:
-        responses = generate(copy.deepcopy(table.model).to(GPU), table.prompts)
+        responses = cases.generate(copy.deepcopy(table.model).to(GPU), table.prompts)
     table.check([response[:limit] for response, limit in zip(responses, table.limits, strict=True)])
 
 

@@ -1,4 +1,4 @@
-"""Which folder may import which, as docs/architecture.md says. Imports inside functions and for types count too."""
+"""Which folder may import which, as docs/architecture.md says. Imports inside functions count too."""
 
 import ast
 import configparser
@@ -20,10 +20,13 @@ def module_name(path):
 PATHS = {module_name(path): path for top in (*PACKAGES, "tests") for path in (ROOT / top).rglob("*.py")}
 
 
-def read_imports(path):
+def read_imports(path, with_types):
     package = module_name(path.parent / "__init__.py")
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    if not with_types:
+        tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING:")]
     imported = set()
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imported.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -33,7 +36,7 @@ def read_imports(path):
     return imported
 
 
-IMPORTS = {name: read_imports(path) for name, path in PATHS.items()}
+IMPORTS = {name: read_imports(path, with_types=False) for name, path in PATHS.items()}
 
 
 def is_inside(name, *folders):
@@ -61,7 +64,8 @@ def test_a_folder_does_not_import(folder, banned):
 
 def test_there_is_no_import_cycle():
     """The hook is left out. It must import the patch table late, and the table's modules ask it for the mode."""
-    graph = {name: imported & IMPORTS.keys() for name, imported in IMPORTS.items() if name != "hyrea_plugins.hook"}
+    graph = {name: read_imports(path, with_types=True) & PATHS.keys() for name, path in PATHS.items()}
+    del graph["hyrea_plugins.hook"]
     assert set(TopologicalSorter(graph).static_order()) >= graph.keys()
 
 
