@@ -1,37 +1,58 @@
 """Measures what a piece of torch code launches and allocates."""
 
+from __future__ import annotations
+
 import weakref
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
 
 class Meter(TorchDispatchMode):
-    """Counts the operations that do work, and finds the peak bytes of the tensors that are made while it is on."""
+    """A context that counts the operations that do work, and finds the peak bytes of the tensors made inside it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.operations: Counter[str] = Counter()
-        self.peak = self._held = 0
-        self._known: set[int] = set()
+        self.operations: Counter[str] = Counter()  # by the operator's name
+        self.peak = 0
+        self._live_bytes = 0
+        self._live_storage_ids: set[int] = set()
 
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = operator(*args, **(kwargs or {}))
-        name = operator.name()
-        if not operator.is_view and "empty" not in name and name != "aten::_unsafe_view":
-            self.operations[name] += 1
-        old = {id(each.untyped_storage()) for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)}
-        for storage in (each.untyped_storage() for each in tree_leaves(result) if torch.is_tensor(each)):
-            if id(storage) not in old and id(storage) not in self._known:
-                self._known.add(id(storage))
-                self._held += storage.nbytes()
-                weakref.finalize(storage, self._free, id(storage), storage.nbytes())
-        self.peak = max(self.peak, self._held)
-        return result
+    def __torch_dispatch__(
+        self, operator: OpOverload, types: Sequence[type], args: Any = (), kwargs: Any = None
+    ) -> object:
+        output = operator(*args, **(kwargs or {}))
+        if _does_work(operator):
+            self.operations[operator.name()] += 1
+        input_storage_ids = {id(storage) for storage in _storages((args, kwargs))}
+        for storage in _storages(output):
+            if id(storage) not in input_storage_ids and id(storage) not in self._live_storage_ids:
+                self._track(storage)
+        self.peak = max(self.peak, self._live_bytes)
+        return output
 
-    def _free(self, key: int, size: int) -> None:
-        self._known.remove(key)
-        self._held -= size
+    def _track(self, storage: torch.UntypedStorage) -> None:
+        self._live_storage_ids.add(id(storage))
+        self._live_bytes += storage.nbytes()
+        weakref.finalize(storage, self._forget, id(storage), storage.nbytes())
+
+    def _forget(self, storage_id: int, byte_count: int) -> None:
+        self._live_storage_ids.remove(storage_id)
+        self._live_bytes -= byte_count
+
+
+def _does_work(operator: OpOverload) -> bool:
+    """Views and uninitialized allocations launch no kernel."""
+    name = operator.name()
+    return not operator.is_view and "empty" not in name and name != "aten::_unsafe_view"
+
+
+def _storages(nested_values: object) -> list[torch.UntypedStorage]:
+    return [value.untyped_storage() for value in tree_leaves(nested_values) if torch.is_tensor(value)]
