@@ -1,4 +1,6 @@
-"""The public functions and the quick commands, each against the least that stock code needs for a like job."""
+"""Times the public functions and the quick commands, each against the least that stock code needs for a like job."""
+
+from __future__ import annotations
 
 import argparse
 import copy
@@ -8,18 +10,22 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from transformers import AutoTokenizer
 
 import hyrea_plugins as hyrea
-from benchmarks.support.common import SMALL, SPEC, best_seconds, make_batch, make_model
+from benchmarks.support.models import SMALL, SPEC, make_batch, make_model
+from benchmarks.support.timing import Job, best_seconds
+from hyrea_plugins.evaluation.store import RESPONSES_FILE, SUMMARY_FILE
 
-Job = Callable[[], object]
-Case = tuple[str, Job, str, Job]  # ours, and what it is compared with
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+# The scripts that the commands are compared with.
 READ_RESPONSES = """
 import json, pathlib, sys
 [json.loads(line) for path in pathlib.Path(sys.argv[1]).glob("*/responses.jsonl") for line in path.open()]
@@ -34,80 +40,135 @@ transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1]).generate(**inputs
 IMPORT_FRAMEWORKS = "import llamafactory.train.tuner, verl.trainer.ppo.v1.trainer_base, vllm.v1.engine.llm_engine"
 
 
-def functions(tokenizer: Any, solutions: list[str]) -> Iterator[Case]:
-    for count in (1, len(solutions)):
-        text = "\n\n".join(solutions[:count])
-        size, tokenise = f"{len(text):,} characters", partial(tokenizer.backend_tokenizer.encode, text)
-        yield f"`split_steps`, {size}", partial(hyrea.split_steps, text), "Tokenising them", tokenise
-        yield f"`is_correct`, {size}", partial(hyrea.is_correct, text + r"\boxed{2}", 2), "Tokenising them", tokenise
-
-    for rows, width in ((len(tokenizer), 64), (len(tokenizer), 1152)):
-        model = make_model({**SMALL, "vocab_size": rows, "hidden_size": width, "num_hidden_layers": 1, "head_dim": 64})
-        ours, stock = (partial(_on_copies, change, model, tokenizer) for change in (hyrea.add_markers, _resize))
-        yield f"`add_markers`, {rows:,} × {width:,}", ours, "`resize_token_embeddings`", stock
-
-    model = make_model().requires_grad_(False)
-    model.config.hyrea = SPEC.to_key()
-    for rows, length in ((1, 128), (8, 512)):
-        ids = make_batch(rows, length)["input_ids"]
-        ours, stock = partial(hyrea.latent_hidden_states, model, ids), partial(model.model, ids, use_cache=False)
-        yield f"`latent_hidden_states`, {rows} × {length}", ours, "The stock decoder", stock
+class Case(NamedTuple):
+    label: str
+    job: Job
+    baseline_label: str
+    baseline: Job
 
 
-def _on_copies(change: Callable[[Any, Any], object], model: Any, tokenizer: Any) -> None:
+def text_cases(tokenizer: PreTrainedTokenizerBase, solutions: list[str]) -> Iterator[Case]:
+    """`split_steps` and `is_correct`, on one solution and on all of them joined."""
+    for text in (solutions[0], "\n\n".join(solutions)):
+        size = f"{len(text):,} characters"
+        tokenize = partial(tokenizer.backend_tokenizer.encode, text)
+        grade = partial(hyrea.is_correct, text + r"\boxed{2}", 2)
+        yield Case(f"`split_steps`, {size}", partial(hyrea.split_steps, text), "Tokenising them", tokenize)
+        yield Case(f"`is_correct`, {size}", grade, "Tokenising them", tokenize)
+
+
+def add_markers_cases(tokenizer: PreTrainedTokenizerBase) -> Iterator[Case]:
+    vocab_size = len(tokenizer)
+    for width in (64, 1152):
+        shape = {**SMALL, "vocab_size": vocab_size, "hidden_size": width, "num_hidden_layers": 1, "head_dim": 64}
+        model = make_model(shape)
+        yield Case(
+            f"`add_markers`, {vocab_size:,} × {width:,}",
+            partial(_on_copies, hyrea.add_markers, model, tokenizer),
+            "`resize_token_embeddings`",
+            partial(_on_copies, _add_three_tokens, model, tokenizer),
+        )
+
+
+def _on_copies(
+    change: Callable[[PreTrainedModel, PreTrainedTokenizerBase], object],
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+) -> None:
     change(copy.deepcopy(model), copy.deepcopy(tokenizer))
 
 
-def _resize(model: Any, tokenizer: Any) -> None:
+def _add_three_tokens(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
     tokenizer.add_tokens(["<a>", "<b>", "<c>"], special_tokens=True)
     model.resize_token_embeddings(len(tokenizer))
 
 
-def commands(demo: Path, scratch: Path) -> Iterator[Case]:
-    def python(*words: object) -> Job:
-        return partial(subprocess.run, [sys.executable, *map(str, words)], check=True, capture_output=True)
+def hidden_states_cases() -> Iterator[Case]:
+    model = make_model().requires_grad_(False)
+    model.config.hyrea = SPEC.to_key()
+    for row_count, length in ((1, 128), (8, 512)):
+        input_ids = make_batch(row_count, length)["input_ids"]
+        yield Case(
+            f"`latent_hidden_states`, {row_count} × {length}",
+            partial(hyrea.latent_hidden_states, model, input_ids),
+            "The stock decoder",
+            partial(model.model, input_ids, use_cache=False),
+        )
 
-    command = partial(python, "-m", "hyrea_plugins")
-    yield "`hyrea --help`", command("--help"), "Starting Python", python("-c", "")
-    yield "`hyrea init`", command("init", scratch), "Starting Python", python("-c", "")
-    yield "`hyrea doctor`", command("doctor"), "Importing the frameworks", python("-c", IMPORT_FRAMEWORKS)
-    model, question = demo / "cold_start", json.loads((demo / "test.jsonl").read_text().splitlines()[0])["problem"]
-    bare = python("-c", GENERATE, model, question)
-    yield "`hyrea inspect`", command("inspect", model, question), "A bare script", bare
+
+def command_cases(demo: Path, scratch: Path) -> Iterator[Case]:
+    """The commands, each in a new process, on the demo's model and results."""
+    start_python = _python("-c", "")
+    yield Case("`hyrea --help`", _hyrea("--help"), "Starting Python", start_python)
+    yield Case("`hyrea init`", _hyrea("init", scratch), "Starting Python", start_python)
+    yield Case("`hyrea doctor`", _hyrea("doctor"), "Importing the frameworks", _python("-c", IMPORT_FRAMEWORKS))
+
+    model = demo / "cold_start"
+    question = _read_jsonl(demo / "test.jsonl")[0]["problem"]
+    bare_script = _python("-c", GENERATE, model, question)
+    yield Case("`hyrea inspect`", _hyrea("inspect", model, question), "A bare script", bare_script)
+
+    run_folder = next((demo / "eval").glob(f"*/{SUMMARY_FILE}")).parent
     for count in (500, 200_000):
-        folder = _stretch(next((demo / "eval").glob("*/summary.json")).parent, scratch / str(count), count)
-        reading = python("-c", READ_RESPONSES, folder)
-        yield f"`hyrea report`, {count:,} responses", command("report", folder), "Parsing them", reading
+        output = scratch / str(count)
+        _write_longer_run(run_folder, output / "run", count)
+        parse = _python("-c", READ_RESPONSES, output)
+        yield Case(f"`hyrea report`, {count:,} responses", _hyrea("report", output), "Parsing them", parse)
 
 
-def _stretch(run: Path, output: Path, count: int) -> Path:
-    """A copy of an evaluation run, with its untraced responses repeated up to that count."""
-    results = list(map(json.loads, (run / "responses.jsonl").read_text().splitlines()))
-    results += [next(each for each in results if not each["trace"])] * (count - len(results))
-    summary = json.loads((run / "summary.json").read_text())
-    summary["benchmark"]["problems"] = count
-    (output / "run").mkdir(parents=True)
-    (output / "run" / "summary.json").write_text(json.dumps(summary))
+def _python(*arguments: str | Path) -> Job:
+    return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+
+
+def _hyrea(*arguments: str | Path) -> Job:
+    return _python("-m", "hyrea_plugins", *arguments)
+
+
+def _write_longer_run(source: Path, destination: Path, response_count: int) -> None:
+    """Copies an evaluation run, and repeats a response that has no trace until there are that many."""
+    results = _read_jsonl(source / RESPONSES_FILE)
+    untraced = next(result for result in results if not result["trace"])
+    results += [untraced] * (response_count - len(results))
+    summary = json.loads((source / SUMMARY_FILE).read_text())
+    summary["benchmark"]["problems"] = response_count
+
+    destination.mkdir(parents=True)
+    (destination / SUMMARY_FILE).write_text(json.dumps(summary))
     lines = (json.dumps({**result, "row": row}) + "\n" for row, result in enumerate(results, 1))
-    (output / "run" / "responses.jsonl").write_text("".join(lines))
-    return output
+    (destination / RESPONSES_FILE).write_text("".join(lines))
+
+
+def _read_jsonl(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def measure(case: Case) -> str:
+    """Returns the case's line of the printed table."""
+    seconds = best_seconds({"ours": case.job, "baseline": case.baseline}, repeats=3, warm_up=False)
+    ratio = seconds["ours"] / seconds["baseline"]
+    return f"| {case.label} | {seconds['ours']:.2g} | {case.baseline_label} | {ratio:.2g} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("demo", type=Path, help="the output of `hyrea demo`")
-    parser.add_argument("tokenizer", help="a real model's")
+    parser.add_argument("tokenizer", help="a real model's hub id or folder")
     parser.add_argument("solutions", type=Path, help="JSONL with a `solution` column")
-    options = parser.parse_args()
+    args = parser.parse_args()
+
     torch.set_grad_enabled(False)
-    solutions = [json.loads(line)["solution"] for line in options.solutions.read_text(encoding="utf-8").splitlines()]
+    solutions = [row["solution"] for row in _read_jsonl(args.solutions)]
+    tokenizer = AutoTokenizer.from_pretrained(args.tokenizer)
     print("| Ours | Seconds | Compared with | Time / that |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        tokenizer = AutoTokenizer.from_pretrained(options.tokenizer)
-        for cases in (functions(tokenizer, solutions), commands(options.demo, Path(scratch))):
-            for name, ours, other, stock in cases:
-                seconds = best_seconds({"ours": ours, "stock": stock}, repeats=3, warm_up=False)
-                print(f"| {name} | {seconds['ours']:.2g} | {other} | {seconds['ours'] / seconds['stock']:.2g} |")
+        cases = chain(
+            text_cases(tokenizer, solutions),
+            add_markers_cases(tokenizer),
+            hidden_states_cases(),
+            command_cases(args.demo, Path(scratch)),
+        )
+        for case in cases:
+            print(measure(case))
 
 
 if __name__ == "__main__":

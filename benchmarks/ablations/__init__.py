@@ -1,0 +1,1 @@
+"""What spans, latents and the readout loss each contribute, measured on trained models."""

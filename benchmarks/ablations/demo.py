@@ -1,7 +1,7 @@
-"""Whether the latents carry anything: the demo's task with all five steps replaced, in each way and over seeds."""
+"""Tests whether the latents carry anything: each variant replaces all five steps of the demo's task, on each seed."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
@@ -23,40 +23,57 @@ COLD_STARTS = (
     Variant("plain_readout", "Control: plain token, readout", control="plain"),
     Variant("deleted", "Control: steps deleted", control="deleted"),
 )
+REPLACE_ALL_STEPS = ("hyrea.max_replaced_steps=5", "hyrea.max_replaced_share=1")
+FLOAT32 = "bf16=false"
 EVALUATION = (*commands.BENCHMARK, "--engine", "transformers", "--dtype", "float32", "--batch-size", "500")
+
+
+def measure_variants(folder_by_seed: Mapping[int, Path], updates: int, jobs: int) -> dict[Variant, list[Metrics]]:
+    """Returns each variant's metrics on each seed. SFT is trained first, since the cold starts begin from it."""
+
+    def train_sft(seed: int) -> None:
+        train(SFT, [*commands.sft(seed), FLOAT32], folder_by_seed[seed])
+
+    def measure(variant: Variant, seed: int) -> Metrics:
+        folder = folder_by_seed[seed]
+        if variant != SFT:
+            train(variant, [*commands.cold_start(seed), *REPLACE_ALL_STEPS, f"max_steps={updates}", FLOAT32], folder)
+        return summarise(evaluate(variant, EVALUATION, folder))
+
+    seeds = list(folder_by_seed)
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(train_sft, seeds))
+        futures = {
+            (variant, seed): pool.submit(measure, variant, seed)
+            for variant, seed in product((*COLD_STARTS, SFT), seeds)
+        }
+    return {variant: [futures[variant, seed].result() for seed in seeds] for variant in (SFT, *COLD_STARTS)}
+
+
+def format_cells(runs: Sequence[Metrics], sft_runs: Sequence[Metrics]) -> list[str]:
+    """A variant's line of the results, from its metrics on each seed."""
+    accuracies = [run.accuracy for run in runs]
+    by_seed = ", ".join(f"{accuracy:.1f}" for accuracy in accuracies)
+    tokens = fmean(run.tokens for run in runs)
+    saving = 1 - tokens / fmean(run.tokens for run in sft_runs)
+    return [f"{fmean(accuracies):.1f}", by_seed, f"{tokens:.1f}", f"{saving:.0%}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--updates", type=int, default=3200, help="of each cold start")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
-    options = parser.parse_args()
-    folders = {seed: options.folder / f"seed-{seed}" for seed in options.seeds}
-    for seed, folder in folders.items():
+    parser.add_argument("--updates", type=int, default=3200, help="in each cold start")
+    parser.add_argument("--jobs", type=int, default=1, help="how many runs to do at a time")
+    args = parser.parse_args()
+
+    folder_by_seed = {seed: args.folder / f"seed-{seed}" for seed in args.seeds}
+    for seed, folder in folder_by_seed.items():
         if not folder.exists():
             pipeline.prepare(folder, seed)
-    all_steps = ["hyrea.max_replaced_steps=5", "hyrea.max_replaced_share=1", f"max_steps={options.updates}"]
-
-    def measure(variant: Variant, seed: int) -> Metrics:
-        if variant != SFT:
-            train(variant, [*commands.cold_start(seed), *all_steps, "bf16=false"], folders[seed])
-        return summarise(evaluate(variant, EVALUATION, folders[seed]))
-
-    variants = (*COLD_STARTS, SFT)
-    with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(lambda seed: train(SFT, [*commands.sft(seed), "bf16=false"], folders[seed]), folders))
-        jobs = {(variant, seed): pool.submit(measure, variant, seed) for variant, seed in product(variants, folders)}
-    results = {variant: [jobs[variant, seed].result() for seed in folders] for variant in (SFT, *COLD_STARTS)}
-    rows = [[variant.label, *cells(seeds, results[SFT])] for variant, seeds in results.items()]
-    print_table(["Method", "Acc", "By seed", "#Tokens", "Saving"], rows)
-
-
-def cells(seeds: Sequence[Metrics], sft: Sequence[Metrics]) -> list[str]:
-    accuracies, tokens = [each.accuracy for each in seeds], fmean(each.tokens for each in seeds)
-    saving = 1 - tokens / fmean(each.tokens for each in sft)
-    return [f"{fmean(accuracies):.1f}", ", ".join(f"{x:.1f}" for x in accuracies), f"{tokens:.1f}", f"{saving:.0%}"]
+    results = measure_variants(folder_by_seed, args.updates, args.jobs)
+    lines = [[variant.label, *format_cells(runs, results[SFT])] for variant, runs in results.items()]
+    print_table(["Method", "Acc", "By seed", "#Tokens", "Saving"], lines)
 
 
 if __name__ == "__main__":

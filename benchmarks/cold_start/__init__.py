@@ -1,0 +1,1 @@
+"""The speed of a cold start's data preparation, its entropy scoring and its whole command."""

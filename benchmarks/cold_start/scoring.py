@@ -1,43 +1,73 @@
-"""Entropy scoring against a plain forward with no gradient, over the same rows in the same batches."""
+"""Compares entropy scoring with a plain forward that has no gradient, over the same rows in the same batches."""
+
+from __future__ import annotations
 
 import random
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from benchmarks.support.common import QWEN_7B, SMALL, VOCABULARY, best_seconds, make_model
+from benchmarks.support.models import QWEN_7B, SMALL, VOCAB_SIZE, make_model
+from benchmarks.support.timing import Job, best_seconds
 from hyrea_plugins.cold_start.entropy import batches_by_length, step_entropies
+from hyrea_plugins.cold_start.selection import TokenRange
 from hyrea_plugins.utils.padding import pad_rows
 from tests.support.meter import Meter
 
-STEP_TOKENS = 20
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+
+class Size(NamedTuple):
+    row_count: int
+    min_length: int
+    max_length: int
+
+
+SIZES = (Size(1, 200, 200), Size(64, 100, 300), Size(8, 700, 2000))
+CPU_SHAPE = {**SMALL, "vocab_size": 5 * VOCAB_SIZE}  # about SmolLM2's whole vocabulary
+STEP_LENGTH = 20
 
 
 @torch.no_grad()
-def plain(model: Any, rows: list[list[int]]) -> None:
-    for batch in batches_by_length(dict(enumerate(map(len, rows)))):
-        model(pad_rows([rows[index] for index in batch])[0].to(model.device), use_cache=False)
+def plain_forward(model: PreTrainedModel, rows: list[list[int]]) -> None:
+    lengths = {index: len(row) for index, row in enumerate(rows)}
+    for batch in batches_by_length(lengths):
+        input_ids, _ = pad_rows([rows[index] for index in batch])
+        model(input_ids.to(model.device), use_cache=False)
+
+
+def cut_into_steps(length: int) -> list[TokenRange]:
+    """Returns the worst case for scoring: every token but the first is in a step."""
+    return [(start, min(start + STEP_LENGTH, length)) for start in range(1, length, STEP_LENGTH)]
+
+
+def peak_bytes(job: Job) -> int:
+    with Meter() as meter:
+        job()
+    return meter.peak
 
 
 def main() -> None:
-    on_gpu, generator = torch.cuda.is_available(), random.Random(0)
-    model = make_model(QWEN_7B, "cuda") if on_gpu else make_model({**SMALL, "vocab_size": 5 * VOCABULARY})
+    model = make_model(QWEN_7B, "cuda") if torch.cuda.is_available() else make_model(CPU_SHAPE)
+    generator = random.Random(0)
     print("Rows  Lengths    Tokens per second / plain  Peak memory / plain")
-    for count, shortest, longest in ((1, 200, 200), (64, 100, 300), (8, 700, 2000)):
-        lengths = [generator.randint(shortest, longest) for _ in range(count)]
-        rows = [[generator.randrange(VOCABULARY) for _ in range(length)] for length in lengths]
-        # The worst case: all but the first token is solution.
-        steps = [[(at, min(at + STEP_TOKENS, length)) for at in range(1, length, STEP_TOKENS)] for length in lengths]
-        jobs = {"plain": partial(plain, model, rows), "ours": partial(step_entropies, model, rows, steps, model.device)}
-        peaks = []
-        for job in jobs.values():
-            with Meter() as meter:
-                job()
-            peaks.append(meter.peak)
-        seconds = best_seconds(jobs, repeats=2 if count > 1 else 10, warm_up=False)
-        ratios = f"{seconds['plain'] / seconds['ours']:25.2f}{peaks[1] / peaks[0]:21.2f}"
-        print(f"{count:4}  {f'{shortest}-{longest}':11}{ratios}", flush=True)
+    for row_count, min_length, max_length in SIZES:
+        lengths = [generator.randint(min_length, max_length) for _ in range(row_count)]
+        rows = [[generator.randrange(VOCAB_SIZE) for _ in range(length)] for length in lengths]
+        steps = [cut_into_steps(length) for length in lengths]
+        jobs: dict[str, Job] = {
+            "plain": partial(plain_forward, model, rows),
+            "scoring": partial(step_entropies, model, rows, steps, model.device),
+        }
+        peaks = {name: peak_bytes(job) for name, job in jobs.items()}  # this is also the warm-up
+        seconds = best_seconds(jobs, repeats=2 if row_count > 1 else 10, warm_up=False)
+
+        length_range = f"{min_length}-{max_length}"
+        speed_ratio = seconds["plain"] / seconds["scoring"]
+        memory_ratio = peaks["scoring"] / peaks["plain"]
+        print(f"{row_count:4}  {length_range:11}{speed_ratio:25.2f}{memory_ratio:21.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""The speed of decoding, in vLLM and in transformers."""

@@ -1,0 +1,1 @@
+"""What a GRPO step costs, how closely the actor reproduces a rollout, and what the reward teaches."""

@@ -1,0 +1,1 @@
+"""The time, memory and operations of a forward and backward with latents."""

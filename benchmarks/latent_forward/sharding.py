@@ -1,61 +1,115 @@
-"""Peak memory and collectives of one micro-batch on two ranks, against stock SFT, under ZeRO-2 and ZeRO-3.
+"""Measures the peak memory and the collectives of one micro-batch on two ranks, under ZeRO-2 and ZeRO-3.
 
 The model is deep and the rows short, so that gradients outweigh activations, as they do for a large model. Memory is
 the peak of what the forward and backward allocate on top of the resting state. Run it with HYREA_DEVICE=cpu.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+from unittest import mock
 
 import torch
 from transformers import Trainer
 
-from benchmarks.support.common import SMALL, SPANS, make_model
-from benchmarks.support.recipes import make_recipe
+from benchmarks.support.models import SMALL, SPANS_PER_ROW, make_model
+from benchmarks.support.recipes import make_recipe, send_output_to
 from hyrea_plugins.demo.model import make_tokenizer
 from tests.support.meter import Meter
 
-LAYERS = 16
+if TYPE_CHECKING:
+    from llamafactory_ext.recipe import Recipe
+
+RANKS = 2
+ACCUMULATION_STEPS = 2
+FIRST_PORT = 29700
+SHAPE = {**SMALL, "num_hidden_layers": 16, "vocab_size": 512}
 STEP = "We add two and take three.\n"
-# Scaled down with the model, as DeepSpeed's defaults would hold all of it.
-ZERO3 = {"stage": 3, "stage3_max_live_parameters": 4_000_000, "stage3_max_reuse_distance": 0}
-ZERO3 |= {"stage3_prefetch_bucket_size": 1_000_000, "stage3_gather_16bit_weights_on_model_save": True}
-CASES: list[tuple[str, dict[str, Any], dict[str, Any] | None]] = [
-    ("ZeRO-2, stock", {}, None),
-    ("ZeRO-2, one pass", {}, {"two_pass": False}),
-    ("ZeRO-2, two passes", {}, {"two_pass": True}),
-    ("ZeRO-3, stock", ZERO3, None),
-    ("ZeRO-3, all layers kept", ZERO3, {}),
-    ("ZeRO-3, no layer kept", ZERO3, {"gather_share": 0}),
+ROW = {"question": "Why?", "answer": STEP * SPANS_PER_ROW + r"So \boxed{3}."}
+ONE_SPAN_PER_STEP = {"max_replaced_steps": SPANS_PER_ROW, "max_replaced_share": 1.0, "merge_adjacent": False}
+UPDATES = SPANS_PER_ROW + 1  # one for each stage, so the last has all the spans
+
+ZERO2 = {"stage": 2}
+# The limits are scaled down with the model, as DeepSpeed's defaults would hold all of it.
+ZERO3 = {
+    "stage": 3,
+    "stage3_max_live_parameters": 4_000_000,
+    "stage3_max_reuse_distance": 0,
+    "stage3_prefetch_bucket_size": 1_000_000,
+    "stage3_gather_16bit_weights_on_model_save": True,
+}
+
+
+class Case(NamedTuple):
+    label: str
+    zero_optimization: Mapping[str, object]
+    hyrea_options: Mapping[str, object] | None  # None for stock SFT
+
+
+class Usage(NamedTuple):
+    peak_bytes: int
+    collectives: int
+
+
+# Each case is compared with the last stock case before it.
+CASES = [
+    Case("ZeRO-2, stock", ZERO2, None),
+    Case("ZeRO-2, one pass", ZERO2, {"two_pass": False}),
+    Case("ZeRO-2, two passes", ZERO2, {"two_pass": True}),
+    Case("ZeRO-3, stock", ZERO3, None),
+    Case("ZeRO-3, all layers kept", ZERO3, {}),
+    Case("ZeRO-3, no layer kept", ZERO3, {"gather_share": 0}),
 ]
 
 
-def run_rank(rank: int, recipe: dict[str, Any], port: int, result: Path) -> None:
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+def run_rank(rank: int, recipe: Recipe, port: int, usage_file: Path) -> None:
+    """Trains in one of the processes. The first rank writes its `Usage` to the file."""
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(RANKS), LOCAL_WORLD_SIZE=str(RANKS))
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), OMP_NUM_THREADS="1")
-    for stream in (1, 2):
-        os.dup2(os.open(result.with_suffix(".log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND), stream)
+    send_output_to(usage_file.with_suffix(".log"))
     torch.set_num_threads(1)
     from llamafactory.train.tuner import run_exp
 
-    step = Trainer.training_step
+    original = Trainer.training_step
 
-    def measured(trainer: Any, *args: Any) -> Any:
-        """The last update's first micro-batch: DeepSpeed follows the second one with the optimizer's step."""
-        if trainer.state.global_step < SPANS or trainer.accelerator.sync_gradients:
-            return step(trainer, *args)
+    def training_step(trainer: Trainer, *args: Any) -> torch.Tensor:
+        """Measures the last update's first micro-batch: DeepSpeed follows the second one with the optimizer's step."""
+        is_last_update = trainer.state.global_step == UPDATES - 1
+        if not is_last_update or trainer.accelerator.sync_gradients:
+            return original(trainer, *args)
         with Meter() as meter:
-            loss = step(trainer, *args)
+            loss = original(trainer, *args)
         if rank == 0:
             collectives = sum(count for name, count in meter.operations.items() if name.startswith("c10d"))
-            result.write_text(json.dumps([meter.peak, collectives]))
+            usage_file.write_text(json.dumps(Usage(meter.peak, collectives)))
         return loss
 
-    Trainer.training_step = measured  # type: ignore[method-assign, assignment]
-    run_exp(recipe)
+    with mock.patch.object(Trainer, "training_step", training_step):
+        run_exp(recipe)
+
+
+def measure(case: Case, folder: Path, port: int) -> Usage:
+    recipe = make_recipe(
+        folder,
+        str(folder / "model"),
+        folder / "rows.json",
+        stock=case.hyrea_options is None,
+        hyrea={**ONE_SPAN_PER_STEP, **(case.hyrea_options or {})},
+        deepspeed={"zero_optimization": case.zero_optimization},
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=ACCUMULATION_STEPS,
+        max_steps=UPDATES,
+        overwrite_output_dir=True,
+        preprocessing_num_workers=None,
+    )
+    usage_file = folder / "usage.json"
+    torch.multiprocessing.spawn(run_rank, (recipe, port, usage_file), nprocs=RANKS)
+    return Usage(*json.loads(usage_file.read_text()))
 
 
 def main() -> None:
@@ -63,21 +117,17 @@ def main() -> None:
         folder = Path(scratch)
         os.environ.update(HF_HOME=scratch, HYREA_CACHE=scratch)
         make_tokenizer([STEP]).save_pretrained(folder / "model")
-        make_model({**SMALL, "num_hidden_layers": LAYERS, "vocab_size": 512}).save_pretrained(folder / "model")
-        row = {"question": "Why?", "answer": STEP * SPANS + r"So \boxed{3}."}
-        (folder / "rows.json").write_text(json.dumps([row] * 4))
-        options = {"max_replaced_steps": SPANS, "max_replaced_share": 1.0, "merge_adjacent": False}
+        make_model(SHAPE).save_pretrained(folder / "model")
+        (folder / "rows.json").write_text(json.dumps([ROW] * RANKS * ACCUMULATION_STEPS))
+
         print(f"{'':24}Peak MB  / stock  Collectives  / stock")
-        for port, (name, zero, ours) in enumerate(CASES, 29700):
-            changes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 2, "max_steps": SPANS + 1}
-            changes |= {"deepspeed": {"zero_optimization": zero}, "hyrea": {**options, **(ours or {})}}
-            recipe = make_recipe(folder, str(folder / "model"), folder / "rows.json", ours is None, **changes)
-            recipe.update(overwrite_output_dir=True, preprocessing_num_workers=None)
-            torch.multiprocessing.spawn(run_rank, (recipe, port, folder / "result.json"), nprocs=2)
-            peak, collectives = found = json.loads((folder / "result.json").read_text())
-            if ours is None:
-                stock = found
-            print(f"{name:24}{peak / 1e6:7.0f}{peak / stock[0]:9.2f}{collectives:13}{collectives / stock[1]:9.2f}")
+        for port, case in enumerate(CASES, FIRST_PORT):
+            usage = measure(case, folder, port)
+            if case.hyrea_options is None:
+                stock = usage
+            memory = f"{usage.peak_bytes / 1e6:7.0f}{usage.peak_bytes / stock.peak_bytes:9.2f}"
+            collectives = f"{usage.collectives:13}{usage.collectives / stock.collectives:9.2f}"
+            print(f"{case.label:24}{memory}{collectives}")
 
 
 if __name__ == "__main__":

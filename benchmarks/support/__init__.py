@@ -1,0 +1,1 @@
+"""The models, recipes and timer that the benchmarks share."""
