@@ -9,7 +9,7 @@ from statistics import fmean
 
 from benchmarks.ablations.variants import Variant, evaluate, print_table, train
 from hyrea_plugins.demo import commands, pipeline
-from hyrea_plugins.evaluation.table import Metrics, summarise
+from hyrea_plugins.evaluation.metrics import Metrics, summarize
 
 SFT = Variant("sft", "SFT")
 NO_READOUT = "hyrea.readout_weight=0"
@@ -38,7 +38,7 @@ def measure_variants(folder_by_seed: Mapping[int, Path], updates: int, jobs: int
         folder = folder_by_seed[seed]
         if variant != SFT:
             train(variant, [*commands.cold_start(seed), *REPLACE_ALL_STEPS, f"max_steps={updates}", FLOAT32], folder)
-        return summarise(evaluate(variant, EVALUATION, folder))
+        return summarize(evaluate(variant, EVALUATION, folder))
 
     seeds = list(folder_by_seed)
     with ThreadPoolExecutor(jobs) as pool:

@@ -11,8 +11,8 @@ from scipy.stats import bootstrap
 from benchmarks.ablations.after_spans import Losses, Reading, held_out_rows, losses_after_spans
 from benchmarks.ablations.variants import Variant, evaluate, print_table, train
 from benchmarks.support.recipes import SHIPPED_RECIPE, write_dataset_info
+from hyrea_plugins.evaluation.metrics import summarize
 from hyrea_plugins.evaluation.store import Run
-from hyrea_plugins.evaluation.table import summarise
 
 SFT = Variant("sft", "SFT", ("hyrea.max_replaced_steps=0",))
 PAPER = Variant("paper", "Cold start")
@@ -38,7 +38,7 @@ def print_answers(runs: Mapping[Variant, Run]) -> None:
     sft_tokens = np.array([result.tokens for result in sft_results.values()])
     lines = []
     for variant, run in runs.items():
-        metrics = summarise(run)
+        metrics = summarize(run)
         tokens = np.array([run.results[row].tokens for row in sft_results])
         switching_share = np.mean([result.switches > 0 for result in run.results.values()])
         lines.append(

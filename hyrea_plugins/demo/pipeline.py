@@ -119,13 +119,13 @@ def _advance_bar(bar: tqdm, count: int) -> None:
 
 
 def _format_results(folder: Path) -> str:
+    from ..evaluation.metrics import summarize
     from ..evaluation.results_table import format_table
     from ..evaluation.store import read_runs
-    from ..evaluation.table import summarise
 
     runs = read_runs(folder / "eval")  # in the order of MODELS_BY_LABEL
     sft_run, *_, hyrea_run = runs
-    saving = 1 - summarise(hyrea_run).tokens / summarise(sft_run).tokens
+    saving = 1 - summarize(hyrea_run).tokens / summarize(sft_run).tokens
     example = hyrea_run.results[1]
     return (
         f"\n{format_table(runs)}\n\n"

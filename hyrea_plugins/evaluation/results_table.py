@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .metrics import Metrics, summarize
 from .store import Run
-from .table import Metrics, summarise
 
 HEADINGS = ("Method", "Acc", "95% interval", "#Tokens", "#Switch", "Cut off")
 _HASH_CHARACTERS_SHOWN = 6
@@ -46,7 +46,7 @@ def _make_rows(runs: list[Run]) -> list[TableRow]:
         label = run.summary["label"]
         if label_counts[label] > 1:
             label = f"{label} [{run.folder.name[-_HASH_CHARACTERS_SHOWN:]}]"
-        rows.append(TableRow(label, run, summarise(run)))
+        rows.append(TableRow(label, run, summarize(run)))
     return rows
 
 

@@ -19,11 +19,11 @@ from ..reward.pool import MAX_PROCESSES
 from .benchmarks import Benchmark
 from .engine import Engine, Request, Response
 from .engine_factory import start_engine
+from .metrics import summarize
 from .model import EvaluatedModel
 from .multiple_choice import is_correct_choice
 from .settings import Resources, Settings
 from .store import Result, Run, open_run, run_folder
-from .table import summarise
 from .traces import make_trace
 
 EngineStarter = Callable[[EvaluatedModel, Settings, Resources, int], Engine]
@@ -81,7 +81,7 @@ def evaluate(
                 _run_on_one_engine(engine_jobs, evaluation.resources, start, progress)
 
         for run in runs.values():
-            run.summary["metrics"] = summarise(run)._asdict()
+            run.summary["metrics"] = summarize(run)._asdict()
             run.save_summary()
     return list(runs.values())
 

@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from hyrea_plugins.evaluation.table import wilson_interval
+from hyrea_plugins.evaluation.metrics import wilson_interval
 from tests.support import tiny
 from tests.support.evaluating import evaluate, hyrea
 

@@ -21,7 +21,7 @@ class Metrics(NamedTuple):
     grader_timeouts: int
 
 
-def summarise(run: Run) -> Metrics:
+def summarize(run: Run) -> Metrics:
     results = run.results.values()
     accuracy = fmean(result.correct for result in results)
     low, high = wilson_interval(accuracy, len(results))
