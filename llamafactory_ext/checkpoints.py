@@ -23,11 +23,16 @@ if TYPE_CHECKING:
 
 RunRecord = dict[str, object]  # what a resumed run must share with the run that wrote its checkpoint
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE = "hyrea_cold_start.json"
-_FREE_TO_CHANGE = ("splitter", "two_pass", "gather_share")  # what a splitter does counts as part of the data
+# What the splitter and the tags do counts as part of the data.
+_FREE_TO_CHANGE = ("splitter", "thinking_tags", "two_pass", "gather_share")
+_IMPLIED_BY_FORMAT_1 = {"hyrea.share_stages": None}
 # How an error names a changed entry whose value is only a hash.
-_CHANGED_HASHES = {"starting_model": "another starting model", "data": "other data, or another prompt or splitter"}
+_CHANGED_HASHES = {
+    "starting_model": "another starting model",
+    "data": "other data, or another prompt, splitter or thinking_tags",
+}
 
 
 def make_run_record(
@@ -109,9 +114,10 @@ def _check_same_run(folder: Path, record: RunRecord) -> None:
         raise HyReaError(f"{folder} was written by a newer hyrea-plugins. Upgrade it.")
     if not saved["has_optimizer"]:
         raise HyReaError(f"Cannot resume from {folder}, which `save_only_model` left with no optimizer. {remedy}")
+    saved_run = {**_IMPLIED_BY_FORMAT_1, **saved["run"]}
     changes = [
         _CHANGED_HASHES.get(name, f"{name} = {saved_value}")
-        for name, saved_value in saved["run"].items()
+        for name, saved_value in saved_run.items()
         if record[name] != saved_value
     ]
     if changes:

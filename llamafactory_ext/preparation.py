@@ -106,5 +106,5 @@ def _make_schedule(row_count: int, options: ColdStartOptions, seed: int, args: T
     schedule = Schedule(row_count, options, args.num_train_epochs, global_batch, seed, max_updates)
     logger.info_rank0(f"HyRea cold start: {sum(schedule.stage_updates)} updates at a global batch of {global_batch}.")
     for stage, (rows, updates) in enumerate(zip(schedule.stage_rows, schedule.stage_updates, strict=True)):
-        logger.info_rank0(f"Stage {stage}: up to {stage} steps replaced, {rows} rows, {updates} updates.")
+        logger.info_rank0(f"Stage {stage}: {options.describe_stage(stage)}, {rows} rows, {updates} updates.")
     return schedule

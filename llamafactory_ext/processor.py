@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from llamafactory.data.processor import SupervisedDatasetProcessor
 
-from hyrea_plugins.cold_start.selection import TokenRange, replaceable_steps
+from hyrea_plugins.cold_start.options import ColdStartOptions
+from hyrea_plugins.cold_start.protection import replaceable_steps
+from hyrea_plugins.cold_start.selection import TokenRange
 from hyrea_plugins.cold_start.splitters import load_splitter, splitter_source
 from hyrea_plugins.cold_start.steps import token_bounds
 from hyrea_plugins.data.left_out import LeftOutRows
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.method.spec import has_marker
+from hyrea_plugins.method.thinking import find_thinking
 from hyrea_plugins.reward.answers import box_final_answer
 
 from .logs import logger
@@ -50,21 +53,30 @@ class _LeftOut(Exception):
 
 @dataclass
 class StepProcessor(SupervisedDatasetProcessor):
-    """Its output does not depend on the stage, or on any `hyrea:` option but the splitter."""
+    """Its output does not depend on the stage, or on any `hyrea:` option but the splitter and the thinking tags."""
 
     template: Template
     tokenizer: PreTrainedTokenizerBase
     processor: ProcessorMixin | None
     data_args: DataArguments
     splitter: str | None = None
+    thinking_tags: tuple[str, ...] | None = None
     code_hash: str = ""  # `datasets` caches its output by these fields, so an edit to the code must change one
 
     @classmethod
-    def from_stock(cls, stock: SupervisedDatasetProcessor, splitter: str | None) -> StepProcessor:
-        used_code = (cls, box_final_answer, replaceable_steps, token_bounds)
+    def from_stock(cls, stock: SupervisedDatasetProcessor, options: ColdStartOptions) -> StepProcessor:
+        used_code = (cls, box_final_answer, find_thinking, replaceable_steps, token_bounds)
         sources = [Path(inspect.getfile(definition)).read_bytes() for definition in used_code]
-        code_hash = hashlib.sha256(b"".join([*sources, splitter_source(splitter)])).hexdigest()
-        return cls(stock.template, stock.tokenizer, stock.processor, stock.data_args, splitter, code_hash)
+        code_hash = hashlib.sha256(b"".join([*sources, splitter_source(options.splitter)])).hexdigest()
+        return cls(
+            stock.template,
+            stock.tokenizer,
+            stock.processor,
+            stock.data_args,
+            options.splitter,
+            options.thinking_tags,
+            code_hash,
+        )
 
     def preprocess_dataset(self, examples: dict[str, list[Any]]) -> pa.Table:
         """A row that cannot be used keeps its place, with the cause, until `drop_left_out_rows` has counted it."""
@@ -104,7 +116,7 @@ class StepProcessor(SupervisedDatasetProcessor):
         steps = load_splitter(self.splitter)(solution)
         bounds = self._find_step_bounds(solution, steps, input_ids)
         solution_range: TokenRange = (bounds[0], bounds[-1])
-        step_ranges = replaceable_steps(steps, list(pairwise(bounds)))
+        step_ranges = replaceable_steps(steps, list(pairwise(bounds)), self.thinking_tags)
         return {"input_ids": input_ids, "labels": labels, "steps": step_ranges, "solution": solution_range}
 
     def _find_step_bounds(self, solution: str, steps: list[str], input_ids: list[int]) -> list[int]:

@@ -36,7 +36,7 @@ def run_score(path: Path, overrides: Sequence[str], example_count: int) -> None:
     """Starts one process for each GPU, unless a launcher such as torchrun has done that."""
     recipe = read_recipe(path, overrides)
     with cold_start_job(recipe) as job:
-        if job.options.max_replaced_steps == 0:
+        if job.options.last_stage == 0:
             raise HyReaError("With hyrea.max_replaced_steps at 0 no step is replaced, so there is nothing to score.")
     device_count = _count_devices()
     if device_count < 2 or "LOCAL_RANK" in os.environ:
@@ -89,7 +89,7 @@ def _score_and_print(recipe: Recipe, example_count: int) -> None:
     if int(os.environ.get("RANK", 0)) == 0:
         if example_count:
             for row in training.rows.sample(example_count):
-                print(f"\n{solution_table(row, tokenizer.decode)}")
+                print(f"\n{solution_table(row, training.rows.options, tokenizer.decode)}")
         rows = training.rows.sample(FORECAST_ROWS)
         print(f"\nMeans over {len(rows):,} of the {len(training.rows):,} solutions:\n")
         print(stage_table(rows, training.schedule, training.rows.options))

@@ -122,7 +122,7 @@ def get_dataset_processor(job: ColdStartJob, original: Function, *args: Any, **k
 
     stock = original(*args, **kwargs)
     save_training_prompt(stock.template, stock.tokenizer)
-    return StepProcessor.from_stock(stock, job.options.splitter)
+    return StepProcessor.from_stock(stock, job.options)
 
 
 @_only_in_a_cold_start

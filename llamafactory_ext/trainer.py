@@ -124,7 +124,7 @@ class ColdStartTrainer(CustomSeq2SeqTrainer):
     def train(self, *args: Any, **kwargs: Any) -> TrainOutput:
         assert self._training
         output = super().train(*args, **kwargs)
-        if self._options.max_replaced_steps > 0:
+        if self._options.last_stage > 0:
             output.metrics.update(report_switch_rates(self, self._training.rows, self._spec))
         return output
 

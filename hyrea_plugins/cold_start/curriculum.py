@@ -68,7 +68,8 @@ def _share_updates(max_updates: int, shares: list[float]) -> list[int]:
     spare_updates = max_updates - len(shares)
     if spare_updates < 0:
         raise HyReaError(
-            f"max_steps={max_updates} cannot cover {len(shares)} stages. Raise it, or lower hyrea.max_replaced_steps."
+            f"max_steps={max_updates} cannot cover {len(shares)} stages. Raise it, or ask for fewer with "
+            "hyrea.max_replaced_steps or hyrea.share_stages."
         )
     running_totals = np.round(np.cumsum([0, *shares]) / sum(shares) * spare_updates).astype(int)
     return (np.diff(running_totals) + 1).tolist()

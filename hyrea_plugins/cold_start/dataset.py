@@ -31,7 +31,7 @@ class Row:
     solution: TokenRange
     steps: list[TokenRange]  # those that may go latent
     entropies: list[float]  # one for each of `steps`, or none if entropy does not choose among them
-    replacement_order: list[TokenRange]  # those that do go latent, one more at each stage
+    replacement_order: list[TokenRange]  # those that do go latent, a longer prefix at each stage
 
     @property
     def solution_length(self) -> int:

@@ -7,7 +7,7 @@ from ..utils.terminal import escape_control_characters
 from .curriculum import Schedule
 from .dataset import Row
 from .options import ColdStartOptions
-from .selection import SWITCH_TOKENS, TokenRange, spans_at
+from .selection import SWITCH_TOKENS, TokenRange, spans_at, steps_replaced_at
 
 
 def stage_table(rows: Sequence[Row], schedule: Schedule, options: ColdStartOptions) -> str:
@@ -28,10 +28,12 @@ def stage_table(rows: Sequence[Row], schedule: Schedule, options: ColdStartOptio
     return "\n".join(lines)
 
 
-def solution_table(row: Row, decode: Callable[[list[int]], str]) -> str:
+def solution_table(row: Row, options: ColdStartOptions, decode: Callable[[list[int]], str]) -> str:
     """Each step with its entropy and the stage at which it goes latent. A dash means that it has none."""
     entropy_of_step = dict(zip(row.steps, row.entropies, strict=False))
-    stage_of_step = {step: stage for stage, step in enumerate(row.replacement_order, start=1)}
+    stage_of_step = {}
+    for stage in range(options.last_stage, 0, -1):  # so that each step is left with its first
+        stage_of_step.update(dict.fromkeys(steps_replaced_at(stage, row.replacement_order, options), stage))
     boundaries = sorted({*row.solution, *chain.from_iterable(row.steps)})
     lines = ["Entropy  Stage  Step"]
     for start, end in pairwise(boundaries):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-THINK_TAGS = ("<think>", "</think>")
+_THINK_TAGS = ("<think>", "</think>")
 
 _STEP_END = re.compile(
     r"""
@@ -175,7 +175,7 @@ class _Delimiters:
             return self._block_region(opener, _BLOCK_CLOSERS[opener], start)
         if opener.startswith(r"\begin"):
             return self._block_region(opener, opener.replace("begin", "end", 1), start)
-        if opener in THINK_TAGS:
+        if opener in _THINK_TAGS:
             return _Region(start, start + len(opener), is_block=True)
         if opener.startswith(r"\boxed") and start in self._group_ends:
             return _Region(start, self._group_ends[start], is_block=False)

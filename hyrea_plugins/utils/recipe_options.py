@@ -1,7 +1,7 @@
 """Reads the `hyrea:` section of a recipe into a dataclass, refusing what it does not know."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from difflib import get_close_matches
 from types import NoneType
@@ -20,10 +20,12 @@ class _Accepted(NamedTuple):
 _ACCEPTED_BY_ANNOTATION: dict[object, _Accepted] = {
     bool: _Accepted((bool,), "true or false"),
     int: _Accepted((int,), "a whole number, 0 or more"),
+    int | None: _Accepted((int, NoneType), "a whole number, 0 or more, or null"),
     float: _Accepted((int, float), "a number, 0 or more"),
     bool | None: _Accepted((bool, NoneType), "true, false or null"),
     str: _Accepted((str,), "text"),
     str | None: _Accepted((str, NoneType), "text or null"),
+    tuple[str, ...] | None: _Accepted((tuple, NoneType), "a list of texts, or null"),
 }
 
 
@@ -37,10 +39,18 @@ def parse_options(options_class: type[Options], section: object) -> Options:
     if not isinstance(section, Mapping):
         raise HyReaError(f"`hyrea:` must hold `name: value` pairs, got {section!r}.")
     annotations = {field.name: field.type for field in fields(options_class)}  # type: ignore[arg-type]
-    for name, value in section.items():
+    values = {name: _as_tuple_if_texts(value) for name, value in section.items()}
+    for name, value in values.items():
         _check_name(name, annotations)
         _check_value(name, value, _ACCEPTED_BY_ANNOTATION[annotations[name]])
-    return options_class(**section)
+    return options_class(**values)
+
+
+def _as_tuple_if_texts(value: object) -> object:
+    """A list may come as OmegaConf's own type, and the options must stay hashable."""
+    if isinstance(value, Sequence) and not isinstance(value, str) and all(isinstance(item, str) for item in value):
+        return tuple(value)
+    return value
 
 
 def _check_name(name: object, known_names: Collection[str]) -> None:

@@ -17,6 +17,12 @@ from hyrea_plugins.utils.recipe_options import parse_options
         ({"two_pass": "auto"}, "true, false or null"),
         ({"splitter": 3}, "text or null"),
         ({"max_replaced_steps": 10**9}, "at most 1000"),
+        ({"share_stages": 0}, "at least 1"),
+        ({"share_stages": 2.5}, "whole number"),
+        ({"thinking_tags": "<plan>"}, "a list of texts"),
+        ({"thinking_tags": ["<plan>", 3]}, "a list of texts"),
+        ({"thinking_tags": ["<plan>"]}, "an opening and a different closing tag"),
+        ({"thinking_tags": ["--", "--"]}, "an opening and a different closing tag"),
         (True, "pairs"),
     ],
 )

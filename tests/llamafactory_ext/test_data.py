@@ -41,10 +41,10 @@ def test_the_answer_stays_visible(settings, tmp_path, solution, expected):
 
 
 @pytest.mark.parametrize("template", [None, "qwen", "qwen3"])
-def test_think_tags_stay_visible(settings, tmp_path, template):
+def test_only_thinking_goes_latent(settings, tmp_path, template):
     trace = "<think>\nOne. Two\n</think>\n\nSo \\boxed{3}. Done"
     sft.write_rows(tmp_path, [{"instruction": "Why?", "output": trace}])
-    assert read(settings, template=template) == [[trace, "One.", " Two\n", " Done"]]
+    assert read(settings, template=template) == [[trace, "One.", " Two\n"]]
 
 
 def test_only_the_last_answer_of_a_conversation_gets_spans(settings, tmp_path):

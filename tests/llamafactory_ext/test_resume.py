@@ -1,5 +1,6 @@
 """A run that is killed, and started again with the same command, ends with the same weights."""
 
+import json
 import os
 import shutil
 import signal
@@ -104,3 +105,31 @@ def test_another_runs_checkpoint_is_refused(settings, checkpoint, tmp_path):
     sft.run(settings, save_only_model=True)
     with pytest.raises(HyReaError, match="no optimizer"):
         sft.run(settings)
+
+
+def test_a_run_record_of_format_1_resumes(settings, tmp_path):
+    settings.update(save_total_limit=None)
+    whole = sft.train(settings)
+    checkpoint = tmp_path / "out" / "checkpoint-3"
+    hashes = json.loads((checkpoint / "hyrea_cold_start.json").read_text())["run"]
+    run = {
+        "starting_model": hashes["starting_model"],
+        "data": hashes["data"],
+        "seed": 42,
+        "global_batch": 4,
+        "stage_updates": [2, 2, 2, 2],
+        "hyrea.latents_per_span": 1,
+        "hyrea.max_replaced_steps": 3,
+        "hyrea.max_replaced_share": 1.0,
+        "hyrea.selection": "entropy",
+        "hyrea.merge_adjacent": True,
+        "hyrea.data_growth": 0.0,
+        "hyrea.switch_weight": 4,
+        "hyrea.readout_weight": 0,
+    }
+    record = {"format_version": 1, "has_optimizer": True, "run": run}
+    (checkpoint / "hyrea_cold_start.json").write_text(json.dumps(record))
+    settings.update(resume_from_checkpoint=str(checkpoint), output_dir=str(tmp_path / "again"))
+    with pytest.raises(HyReaError, match=r"hyrea\.share_stages = None"):
+        sft.run(settings, hyrea={"share_stages": 3})
+    assert torch.equal(sft.train(settings), whole)
