@@ -19,6 +19,7 @@ Attention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Te
 AttentionFactory = Callable[[Sequence[int], Sequence[int]], Attention]
 
 CALL_COST = 1 << 17  # the number of multiplications that take about as long as one more kernel call
+MAX_DENSE_MASK = 1 << 14  # elements; up to this size, a dense mask costs less than reversing the queries
 _FLASH_TOLERANCE = 0.05  # relative, and wide enough for the rounding of half precision
 
 
@@ -65,7 +66,7 @@ def masked_attention(
     groups = _group_rows(query_lengths, key_lengths, width)
     query_counts = [group.query_count for group in groups]
     key_counts = [group.key_count for group in groups]
-    masks = [_make_mask(group, device, dtype) for group in groups]
+    calls = [_plan_call(group, device, dtype) for group in groups]
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> torch.Tensor:
         # The key-value heads stand in for the batch, so each is repeated for its query heads without a copy.
@@ -75,12 +76,7 @@ def masked_attention(
         queries = query.movedim(0, 2).split(query_counts, dim=2)
         keys = key.movedim(0, 2).split(key_counts, dim=2)
         values = value.movedim(0, 2).split(key_counts, dim=2)
-        outputs = [
-            scaled_dot_product_attention(
-                queries[index], keys[index], values[index], mask, dropout, is_causal=mask is None
-            )
-            for index, mask in enumerate(masks)
-        ]
+        outputs = [call(queries[index], keys[index], values[index], dropout) for index, call in enumerate(calls)]
         return torch.cat([output.movedim(2, 0) for output in outputs]).flatten(1, 2)
 
     return attend
@@ -114,10 +110,35 @@ def _group_rows(query_lengths: Sequence[int], key_lengths: Sequence[int], width:
     return groups
 
 
-def _make_mask(group: _RowGroup, device: torch.device, dtype: torch.dtype) -> torch.Tensor | None:
-    """An additive mask, [queries, keys]. None stands for the plain causal mask."""
-    if len(group.rows) == 1 and group.query_count == group.key_count:
-        return None
+def _plan_call(group: _RowGroup, device: torch.device, dtype: torch.dtype) -> Attention:
+    """The group's one call, on tensors of [key-value heads, query heads for each, tokens, head_dim]."""
+    is_one_row = len(group.rows) == 1
+    if is_one_row and group.query_count == group.key_count:
+        return lambda query, key, value, dropout: scaled_dot_product_attention(
+            query, key, value, dropout_p=dropout, is_causal=True
+        )
+    if is_one_row and group.query_count * group.key_count > MAX_DENSE_MASK:
+        reversed_mask = _make_reversed_mask(group.query_count, group.key_count, device, dtype)
+        return lambda query, key, value, dropout: scaled_dot_product_attention(
+            query.flip(2), key, value, reversed_mask, dropout
+        ).flip(2)
+    mask = _make_dense_mask(group, device, dtype)
+    return lambda query, key, value, dropout: scaled_dot_product_attention(query, key, value, mask, dropout)
+
+
+def _make_reversed_mask(query_count: int, key_count: int, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    """One row's additive mask, [queries, keys], for its queries in reverse order. It takes no memory to speak of.
+
+    Query i from the end sees key j if i + j < key_count. That depends only on i + j, so the mask's rows are
+    overlapping views of one vector.
+    """
+    by_sum = torch.zeros(query_count + key_count, device=device, dtype=dtype)
+    by_sum[key_count:] = -torch.inf
+    return by_sum.as_strided((query_count, key_count), (1, 1))
+
+
+def _make_dense_mask(group: _RowGroup, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
+    """An additive mask, [queries, keys]."""
     visible_keys = []  # each query's first and last
     row_start = 0
     for query_length, key_length in group.rows:

@@ -12,6 +12,7 @@ import torch
 
 from ..utils.devices import free_bytes, total_bytes
 from .plan import Plan
+from .regather import MAX_KEPT_KEYS_PER_TOKEN
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -29,9 +30,10 @@ def count_layers_that_fit(decoder: PreTrainedModel, embeddings: torch.Tensor, pl
     token_count = len(embeddings)
     key_value_width = 2 * config.num_key_value_heads * decoder.layers[0].self_attn.head_dim
 
-    # An estimate of what one layer saves for the backward: its activations, and each round's copy of the keys.
+    # An estimate of what one layer saves for the backward: its activations, and the rounds' copies of the keys.
     activation_count = token_count * (8 * config.hidden_size + 4 * config.intermediate_size)
-    activation_count += sum(len(this_round.key_indices) for this_round in plan.rounds) * key_value_width
+    copied_keys = sum(len(this_round.key_indices) for this_round in plan.rounds)
+    activation_count += min(copied_keys, MAX_KEPT_KEYS_PER_TOKEN * token_count) * key_value_width
     layer_bytes = activation_count * embeddings.element_size()
 
     # A fully checkpointed step holds one layer's activations, and every layer's input, keys and values.

@@ -6,6 +6,7 @@ A training step launches each operation once per round, so this does the stock l
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from torch.nn.functional import rms_norm
 
 from .attention import Attention
 from .plan import Round
+from .regather import regather_in_backward
 from .shared_grad import AppendKeyValues, SharedLinear
 from .supported_models import has_stock_forward
 
@@ -45,9 +47,12 @@ class LayerState:
 
 
 def run_layer(
-    layer: LlamaDecoderLayer, hidden: torch.Tensor, context: RoundContext, state: LayerState
+    layer: LlamaDecoderLayer, hidden: torch.Tensor, context: RoundContext, state: LayerState, is_checkpointed: bool
 ) -> tuple[torch.Tensor, LayerState]:
-    """Returns the layer's output, [tokens, hidden] like its input, and its state for the next round."""
+    """Returns the layer's output, [tokens, hidden] like its input, and its state for the next round.
+
+    `is_checkpointed` says that gradient checkpointing drops whatever this call saves for the backward.
+    """
     attention = layer.self_attn
     mlp = layer.mlp
     dtype = context.dtype
@@ -62,12 +67,12 @@ def run_layer(
     query, key = _apply_rope(query, key, context)
 
     new_key_values = torch.cat([key, value.to(dtype)], dim=1)
-    key_values, cache = AppendKeyValues.apply(
-        new_key_values, state.cache, context.round.tokens, context.round.key_indices
-    )
+    key_indices = context.round.key_indices
+    key_values, cache = AppendKeyValues.apply(new_key_values, state.cache, context.round.tokens, key_indices)
     keys, values = key_values.chunk(2, dim=1)
     dropout = attention.attention_dropout if attention.training else 0.0
-    attended = context.attend(query, keys, values, dropout)
+    with nullcontext() if is_checkpointed else regather_in_backward(key_values, cache, key_indices, len(hidden)):
+        attended = context.attend(query, keys, values, dropout)
     (attention_output,) = _project(attended.flatten(1), (attention.o_proj,), weights, dtype)
     hidden = hidden + attention_output
 

@@ -89,7 +89,7 @@ def run_rounds(
         layer = get_frozen(decoder.layers[index]) if get_frozen else decoder.layers[index]
         if context is contexts[0]:
             check_layer(layer)
-        return run_layer(layer, hidden, context, state)
+        return run_layer(layer, hidden, context, state, is_checkpointed=index < recomputed_layers)
 
     outputs: list[torch.Tensor] = []
     latents = []

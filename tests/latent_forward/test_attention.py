@@ -1,6 +1,7 @@
 """Each attention kernel against plain causal attention, row by row."""
 
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from hyrea_plugins.latent_forward import attention
 
 HEADS, KEY_HEADS, SIZE = 4, 2, 16
 CPU = torch.device("cpu")
+DEVICE = torch.device("cuda") if torch.cuda.is_available() else CPU
 ROWS = st.lists(st.tuples(st.integers(1, 9), st.integers(0, 9)), min_size=1, max_size=5)
 
 
@@ -44,9 +46,16 @@ def gap(make_attention, rows, device=CPU, dtype=torch.float32):
 
 
 @settings(max_examples=40)
-@given(ROWS, st.sampled_from([1, 2000, 10**9]))
-def test_masked_attention_however_rows_share_calls(rows, width):
-    assert gap(partial(attention.masked_attention, device=CPU, dtype=torch.float32, width=width), rows) < 1e-5
+@given(ROWS, st.sampled_from([1, 2000, 10**9]), st.sampled_from([0, 10**9]))
+def test_masked_attention_however_rows_share_calls(rows, width, max_dense_mask):
+    with mock.patch.object(attention, "MAX_DENSE_MASK", max_dense_mask):
+        assert gap(partial(attention.masked_attention, device=CPU, dtype=torch.float32, width=width), rows) < 1e-5
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.05)])
+def test_masked_attention_on_rows_longer_than_the_kernels_blocks(dtype, tolerance):
+    make_attention = partial(attention.masked_attention, device=DEVICE, dtype=dtype, width=HEADS * SIZE)
+    assert gap(make_attention, [(700, 900), (33, 1100), (1100, 1)], DEVICE, dtype) < tolerance
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="FlashAttention needs a GPU")

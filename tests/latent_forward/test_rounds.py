@@ -97,9 +97,9 @@ def test_nothing_is_kept_when_no_backward_follows(monkeypatch):
     caches = []
     original = rounds.run_layer
 
-    def run_layer(layer, hidden, context, state):
+    def run_layer(layer, hidden, context, state, **kwargs):
         caches.append(weakref.ref(state.cache))
-        return original(layer, hidden, context, state)
+        return original(layer, hidden, context, state, **kwargs)
 
     monkeypatch.setattr(rounds, "run_layer", run_layer)
     loss_value(model, collate(make_examples(spec)))
