@@ -6,7 +6,6 @@ from pathlib import Path
 from transformers import PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
-from hyrea_plugins.hook import require
 from hyrea_plugins.method.spec import Spec, find_spec
 from hyrea_plugins.reward.pool import GraderProcess
 from hyrea_plugins.utils.frameworks import check_version
@@ -37,8 +36,8 @@ def read_model_spec(model_path: str | None, *, is_hyrea_recipe: bool) -> Spec | 
     return spec
 
 
-def preflight(framework: str, job: GrpoJob, conflicts: Iterable[str]) -> None:
-    """Stops the job if its recipe has conflicts, or if vLLM, the patch table, the grader or a Ray node fails its check.
+def preflight(job: GrpoJob, conflicts: Iterable[str]) -> None:
+    """Stops the job if its recipe has conflicts, or if vLLM's version, the grader or a Ray node fails its check.
 
     Each conflict is a message that says what is wrong and what to do. All of them are reported at once.
     """
@@ -46,7 +45,6 @@ def preflight(framework: str, job: GrpoJob, conflicts: Iterable[str]) -> None:
     if bullets:
         raise HyReaError(f"HyRea cannot run this recipe:{bullets}")
     check_version("vllm")
-    require(framework)
     GraderProcess(job.options.grader, job.options.grader_seconds).check()
     check_nodes_when_ray_starts()
 

@@ -50,7 +50,8 @@ def _start_job(config: "PPOConfig") -> None:
     if spec is None:
         return
     job = GrpoJob(read_options(config.hyrea), spec, data.max_response_length, worker.rollout.top_p)
-    preflight("easyr1", job, _conflicts(config))
+    preflight(job, _conflicts(config))
+    require("easyr1")  # again, for a script that sets `hyrea` after it has built the config
     _prepare_checkpoint_folder(config.trainer, model_path)
     data.train_files = absolute_sources(data.train_files)
     data.val_files = absolute_sources(data.val_files)

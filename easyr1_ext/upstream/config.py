@@ -13,6 +13,7 @@ from ..job import GrpoJob, attach_job
 from ..launch import absolute_if_local, absolute_sources, preflight, read_model_spec, shared_conflicts
 from ..options import read_options
 from ..resume import claim_folder
+from .table_check import check_table
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
@@ -41,7 +42,8 @@ def start_job(config: DictConfig) -> GrpoJob | None:
     check_version("verl")
     rollout = config.actor_rollout_ref.rollout
     job = GrpoJob(options, spec, rollout.response_length, rollout.top_p)
-    preflight("verl", job, _conflicts(config))
+    preflight(job, _conflicts(config))
+    check_table()
     _make_paths_absolute(config)
     trainer = config.trainer
     resume_from = trainer.resume_from_path if trainer.resume_mode == "resume_path" else None

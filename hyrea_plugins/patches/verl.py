@@ -8,7 +8,7 @@ from .row import Override, Patch, PrivateUse, Row
 
 _TRAINER = "verl.trainer.ppo.v1.trainer_base:PPOTrainer"
 _ENGINE = "verl.workers.engine:FSDPEngineWithLMHead"
-_SERVER_MODULE = "verl.workers.rollout.vllm_rollout.vllm_async_server"
+SERVER_MODULE = "verl.workers.rollout.vllm_rollout.vllm_async_server"
 
 _UNTIL_UPDATE_CALLBACK = "verl's trainer has a callback that sees the batch and the step before each update."
 _UNTIL_FORWARD_HOOK = "verl's engine takes a hook that runs around the forward of each micro-batch."
@@ -83,22 +83,22 @@ ROWS: list[Row] = [
     ),
     # The vLLM server
     Override(
-        f"{_SERVER_MODULE}:vLLMReplica.server_class",
+        f"{SERVER_MODULE}:vLLMReplica.server_class",
         reason="verl would launch its own server, which returns no latent vectors.",
         until=_UNTIL_REQUEST_HOOKS,
     ),
     Override(
-        f"{_SERVER_MODULE}:vLLMHttpServer.run_server",
+        f"{SERVER_MODULE}:vLLMHttpServer.run_server",
         reason="vLLM's workers would not start recording latents.",
         until=_UNTIL_REQUEST_HOOKS,
     ),
     Override(
-        f"{_SERVER_MODULE}:vLLMHttpServer.generate",
+        f"{SERVER_MODULE}:vLLMHttpServer.generate",
         reason="Requests would not be tagged for recording, and would come back without their latents.",
         until=_UNTIL_REQUEST_HOOKS,
     ),
     PrivateUse(
-        f"{_SERVER_MODULE}:vLLMHttpServer.engine",
+        f"{SERVER_MODULE}:vLLMHttpServer.engine",
         reason="It is the vLLM engine whose workers are asked for the latents.",
         until=_UNTIL_REQUEST_HOOKS,
     ),

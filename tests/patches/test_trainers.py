@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from easyr1_ext.job import find_job
+from easyr1_ext.upstream import table_check
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.patches import easyr1 as easyr1_table
 from hyrea_plugins.patches import verl as verl_table
@@ -48,6 +49,9 @@ def rename(row, monkeypatch):
     """Renames the row's symbol in the framework's loaded classes, and in the code of their methods."""
     owner, old_name = owner_and_attribute(row)
     new_name = f"{old_name}_renamed"
+    if row.module == verl_table.SERVER_MODULE:  # the driver reads this one's source
+        source = re.sub(rf"\b{old_name}\b", new_name, table_check.read_server_source())
+        monkeypatch.setattr(table_check, "read_server_source", lambda: source)
     holders = framework_classes(owner) if inspect.isclass(owner) else [owner]
     for holder in holders:
         if old_name in vars(holder):
@@ -67,6 +71,13 @@ def test_a_renamed_symbol_stops_only_a_hyrea_recipe(row, checkpoint, plain_check
     with pytest.raises(HyReaError, match=re.escape(f"HyRea needs {row.target},")):
         grpo.check_recipe(trainers.SHIPPED_RECIPE, model=checkpoint)
     assert find_job(grpo.check_recipe(stock_recipe, model=plain_checkpoint)) is None
+
+
+@tiny.needs_verl
+def test_verls_driver_does_not_import_the_server(checkpoint, monkeypatch):
+    """On a GPU, that import would initialize CUDA. A None in `sys.modules` makes it fail."""
+    monkeypatch.setitem(sys.modules, verl_table.SERVER_MODULE, None)
+    assert find_job(grpo.check_recipe(trainers.SHIPPED_RECIPE, model=checkpoint))
 
 
 def our_subclasses():
