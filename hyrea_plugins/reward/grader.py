@@ -10,6 +10,7 @@ from .answers import MAX_ANSWER_LENGTH, boxed_answer, gold_answer
 from .notation import tidy
 from .plain_verdict import plain_verdict
 
+GRADER_VERSION = 2  # stored beside verdicts; it goes up whenever a verdict may change
 GRADER_SECONDS = 5.0  # CPU seconds for one comparison, from when a subprocess takes it up
 
 
