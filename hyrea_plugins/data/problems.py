@@ -1,14 +1,18 @@
 """Questions with their gold answers, for GRPO and for evaluation."""
 
+import base64
+import json
+import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..errors import HyReaError
 from ..method.spec import has_marker
 from ..reward.answers import gold_answer
 from .left_out import LeftOutRows
+from .tables import match_column_name
 
 _SPREADSHEET_TOTAL = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE)
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -43,6 +47,39 @@ def usable_problems(
     message = left_out.report(total_rows=row)
     if message:
         print(message)
+
+
+def gold_as_text(cell: object) -> str:
+    """The answer cell as a user's grader gets it: text as it is, and anything else as JSON. A missing one is ""."""
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):  # NaN is how data files write a missing number
+        return ""
+    if not isinstance(cell, str):
+        return json.dumps(cell, default=str)
+    return cell if cell.strip() else ""
+
+
+def row_columns(row: Mapping[str, object], used_keys: Iterable[str] = ()) -> dict[str, object]:
+    """A row of a `Table` as a user's grader gets it: JSON-safe, and without the question's and the answer's columns.
+
+    `used_keys` names those two as `Table.column` takes them. A column that only has one of them nested in it stays.
+    """
+    used_names = {match_column_name(key, list(row)) for key in used_keys}
+    return {name: _as_json_value(value) for name, value in row.items() if name not in used_names}
+
+
+def _as_json_value(value: object) -> object:
+    """NaN becomes None and bytes become Base64. Whatever else JSON lacks, such as a date, becomes its text."""
+    if hasattr(value, "tolist"):  # a NumPy array or scalar
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _as_json_value(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json_value(item) for item in value]
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def _why_unusable(problem: Problem) -> str | None:

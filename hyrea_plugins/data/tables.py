@@ -60,13 +60,19 @@ def _column_names(rows: list[Any]) -> list[str]:
     return list(dict.fromkeys(name for row in rows if isinstance(row, Mapping) for name in row))
 
 
+def match_column_name(key: str, column_names: list[str]) -> str | None:
+    """The column that `key` names exactly, or else the only one that differs from it just in case or in spaces."""
+    if key in column_names:
+        return key
+    near_matches = [name for name in column_names if name.strip().lower() == key.lower()]
+    return near_matches[0] if len(near_matches) == 1 else None
+
+
 def _select_column(rows: list[Any], column_names: list[str], key: str) -> list[Any] | None:
-    if key not in column_names:
-        near_matches = [name for name in column_names if name.strip().lower() == key.lower()]
-        if len(near_matches) != 1:
-            return None
-        key = near_matches[0]
-    return [row.get(key) if isinstance(row, Mapping) else None for row in rows]
+    name = match_column_name(key, column_names)
+    if name is None:
+        return None
+    return [row.get(name) if isinstance(row, Mapping) else None for row in rows]
 
 
 def _read_rows(source: str, config: str | None, split: str) -> list[Any]:

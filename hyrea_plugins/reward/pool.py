@@ -13,6 +13,7 @@ import sys
 import threading
 from contextlib import suppress
 from queue import Empty, LifoQueue
+from typing import TypedDict, overload
 
 from ..errors import HyReaError
 
@@ -21,67 +22,91 @@ MAX_PROCESSES = min(8, len(os.sched_getaffinity(0)))
 # What ends a process at one of its two deadlines, or when C code meets the memory cap or the end of its stack.
 _LIMIT_SIGNALS = (signal.SIGPROF, signal.SIGALRM, signal.SIGSEGV, signal.SIGABRT)
 _NO_REPLY = ""  # the process has ended
-_QUOTED_LENGTH = 200  # characters from the end of each argument, in an error message
+_QUOTED_LENGTH = 200  # characters from the end of the answer and of the gold, in an error message
 
-_pools: dict[tuple[int, str | None, float], "_Pool"] = {}
+_pools: dict[tuple[int, str | None, float, str | None], "_Pool"] = {}
 
 
-def call(grader: str | None, seconds: float, *arguments: str) -> bool | None:
-    """Returns the grader's verdict on the arguments, or None if it ran out of time or memory."""
-    key = (os.getpid(), grader, seconds)  # a forked child gets a pool of its own
+class Description(TypedDict):
+    """What a process says of the grader that it has loaded."""
+
+    asks_for: list[str]  # which of `question` and `columns` a user's function takes
+    fingerprint: str | None  # a hash of a user's source files
+
+
+@overload
+def call(grader: None, seconds: float, *arguments: object) -> bool | None: ...
+@overload
+def call(grader: str, seconds: float, *arguments: object, fingerprint: str | None = None) -> float | None: ...
+def call(grader: str | None, seconds: float, *arguments: object, fingerprint: str | None = None) -> float | None:
+    """Returns the grader's verdict or score for the JSON-safe arguments, or None if it ran out of time or memory.
+
+    With a `fingerprint`, only processes that have loaded that version of a user's grader will answer.
+    """
+    key = (os.getpid(), grader, seconds, fingerprint)  # a forked child gets a pool of its own
     if key not in _pools:
-        _pools.setdefault(key, _Pool(grader, seconds))  # another thread may have got here first
+        _pools.setdefault(key, _Pool(grader, seconds, fingerprint))  # another thread may have got here first
     return _pools[key].call(arguments)
 
 
 class GraderProcess:
     """One subprocess, for one thread at a time. A call starts it if it is not running."""
 
-    def __init__(self, grader: str | None, seconds: float) -> None:
+    def __init__(self, grader: str | None, seconds: float, fingerprint: str | None = None) -> None:
+        self._fingerprint = fingerprint
         self._command = [sys.executable, "-m", f"{__package__}.worker", json.dumps([seconds, grader])]
         self._title = f"The grader {grader}" if grader else "The grader"
         self._process: subprocess.Popen[str] | None = None
+        self._owner_pid = os.getpid()
         atexit.register(self.stop)
 
-    def start(self) -> None:
+    def start(self) -> Description:
         """Starts a new process, and waits until it has loaded the grader."""
         self.stop()
-        self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        # In a session of its own, it can be ended together with the programs that a user's grader has started.
+        self._process = subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
         reply = self._exchange(None)
-        if reply is not True:
+        if not isinstance(reply, dict):
             status = self.stop()
             raise HyReaError(f"{self._title} could not start. {_describe_failure(reply, status)}")
+        if self._fingerprint not in (None, reply["fingerprint"]):
+            self.stop()
+            raise HyReaError(f"{self._title} was edited while it was in use. Run the command again.")
+        return reply
 
-    def check(self) -> None:
-        """Raises if the grader cannot be loaded."""
-        self.start()
+    def check(self) -> Description:
+        """Loads the grader once, and raises if that fails."""
+        description = self.start()
         self.stop()
+        return description
 
-    def call(self, arguments: tuple[str, ...]) -> bool | None:
-        """Returns the verdict, or None if time or memory ran out. Raises if the grader failed in any other way."""
+    def call(self, arguments: tuple[object, ...]) -> float | None:
+        """Returns the result, or None if time or memory ran out. Raises if the grader failed in any other way."""
         if self._process is None or self._process.poll() is not None:
             self.start()
         reply = self._exchange(json.dumps(arguments))
-        if isinstance(reply, bool):
+        if isinstance(reply, bool | float):
             return reply
         status = self.stop()  # also after a MemoryError, which can leave a library in any state
         was_killed_at_limit = reply == _NO_REPLY and -status in _LIMIT_SIGNALS
         if reply is None or was_killed_at_limit:
             return None
-        quoted = [text[-_QUOTED_LENGTH:] for text in arguments]
+        quoted = [str(argument)[-_QUOTED_LENGTH:] for argument in arguments[:2]]
         raise HyReaError(f"{self._title} failed on {quoted}. {_describe_failure(reply, status)}")
 
     def stop(self) -> int:
         """Ends the process, and returns its exit status: minus the signal's number if a signal ended it."""
         process = self._process
         self._process = None
-        if process is None:
+        if process is None or os.getpid() != self._owner_pid:  # a forked child leaves its parent's processes alone
             return 0
-        with suppress(BrokenPipeError), process:  # leaving the context closes the pipes
-            process.kill()
+        with suppress(BrokenPipeError, ProcessLookupError), process:  # leaving the context closes the pipes
+            os.killpg(process.pid, signal.SIGKILL)
         return process.wait()
 
-    def _exchange(self, request: str | None) -> bool | str | None:
+    def _exchange(self, request: str | None) -> Description | float | str | None:
         """Sends the request, if there is one, and returns the next reply."""
         process = self._process
         assert process is not None
@@ -99,7 +124,7 @@ class GraderProcess:
             raise
 
 
-def _describe_failure(reply: bool | str | None, status: int) -> str:
+def _describe_failure(reply: object, status: int) -> str:
     return str(reply) if reply else f"Its process ended with status {status}."
 
 
@@ -109,12 +134,12 @@ class _Pool:
     It grows while callers wait, by one process at a time, since starting one costs as much as a hundred comparisons.
     """
 
-    def __init__(self, grader: str | None, seconds: float) -> None:
-        self._unstarted = [GraderProcess(grader, seconds) for _ in range(MAX_PROCESSES)]
+    def __init__(self, grader: str | None, seconds: float, fingerprint: str | None) -> None:
+        self._unstarted = [GraderProcess(grader, seconds, fingerprint) for _ in range(MAX_PROCESSES)]
         self._idle: LifoQueue[GraderProcess] = LifoQueue()  # the last one used has the warmest caches
         self._growth_lock = threading.Lock()
 
-    def call(self, arguments: tuple[str, ...]) -> bool | None:
+    def call(self, arguments: tuple[object, ...]) -> float | None:
         process = self._take_idle_process()
         try:
             return process.call(arguments)

@@ -1,7 +1,7 @@
 """The program in a grader's subprocess: a JSON list of arguments on each line in, and a JSON reply on each line out.
 
-The first line out is true once the grader has loaded, or else the text of an error. Each later one is a verdict, null
-if memory ran out, or the text of an error. Past its deadline, the kernel ends the process.
+The first line out is a `pool.Description` once the grader has loaded, or else the text of an error. Each later one is a
+verdict or a score, null if memory ran out, or the text of an error. Past its deadline, the kernel ends the process.
 """
 
 import gc
@@ -15,7 +15,8 @@ from collections.abc import Callable
 from typing import TextIO
 
 from .. import hook
-from ..utils.user_functions import load_function
+from ..errors import HyReaError
+from .user_function import UserFunction
 
 MEMORY_LIMIT = 1 << 30  # bytes, on top of what the imports take
 # The deadline is in CPU time, so that a busy machine fails no answer. On the clock, a call may take this many times it.
@@ -30,12 +31,13 @@ def serve(seconds: float, grader: str | None) -> None:
     for signal_number in (signal.SIGINT, signal.SIGALRM, signal.SIGPROF):
         signal.signal(signal_number, signal.SIG_DFL)  # the default handler acts even in the middle of C code
     try:
-        function = _load_our_grader() if grader is None else load_function(grader, "hyrea.grader")
+        function = _load_our_grader() if grader is None else UserFunction(grader)
     except Exception as error:
-        print(json.dumps(f"{type(error).__name__}: {error}"), file=replies)
+        cause = str(error) if isinstance(error, HyReaError) else f"{type(error).__name__}: {error}"
+        print(json.dumps(cause), file=replies)
         return
     _limit_memory()
-    print(json.dumps(True), file=replies)
+    print(json.dumps(_describe(function)), file=replies)
     for request in requests:
         _set_deadline(seconds)
         reply = _reply(function, json.loads(request))
@@ -49,7 +51,15 @@ def _take_over_pipes() -> tuple[TextIO, TextIO]:
     replies = os.fdopen(os.dup(_STDOUT), "w", buffering=1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
     os.dup2(_STDERR, _STDOUT)
+    # If a child of the grader kept the pipe open, the pool would not notice that this process had ended.
+    os.register_at_fork(after_in_child=lambda: os.dup2(_STDIN, replies.fileno()))
     return requests, replies
+
+
+def _describe(function: Callable[..., float]) -> dict[str, object]:
+    if isinstance(function, UserFunction):
+        return {"asks_for": function.asks_for, "fingerprint": function.fingerprint}
+    return {"asks_for": [], "fingerprint": None}
 
 
 def _load_our_grader() -> Callable[[str, str], bool]:
@@ -85,14 +95,14 @@ def _set_deadline(seconds: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, seconds * WALL_CLOCK_FACTOR)
 
 
-def _reply(function: Callable[..., object], arguments: list[str]) -> bool | str | None:
+def _reply(function: Callable[..., float], arguments: list[object]) -> float | str | None:
     try:
-        verdict = function(*arguments)
-        if verdict not in (True, False):
-            return f"It must return True or False, but returned {verdict!r:.80}."
-        return bool(verdict)
+        result = function(*arguments)
+        return result if isinstance(result, float) else bool(result)
     except (MemoryError, RecursionError):
         return None
+    except HyReaError as error:
+        return str(error)
     except Exception:
         return traceback.format_exc()
 
