@@ -22,14 +22,14 @@ from .checkpoints import RunRecord, choose_checkpoint, make_run_record
 from .forward_choice import check_forward
 from .logs import logger
 from .lora import check_lora
-from .processor import drop_left_out_rows
 from .recipe import Recipe
+from .row_report import check_cutoff, drop_left_out_rows, warn_of_empty_thinking
 from .starting_model import StartingModel
 
 if TYPE_CHECKING:
     from datasets import Dataset
     from llamafactory.data.data_utils import DatasetModule
-    from llamafactory.hparams import ModelArguments
+    from llamafactory.hparams import DataArguments, ModelArguments
     from transformers import PreTrainedTokenizerBase, TrainingArguments
 
 
@@ -52,6 +52,7 @@ def prepare_data(
     load_datasets: Callable[[], DatasetModule],
     tokenizer: PreTrainedTokenizerBase,
     model_args: ModelArguments,
+    data_args: DataArguments,
     args: TrainingArguments,
 ) -> PreparedData:
     """Also sets `args.resume_from_checkpoint`. `load_datasets` is LLaMA-Factory's own loader."""
@@ -62,6 +63,8 @@ def prepare_data(
     splitter_source(options.splitter)  # refuses a splitter that cannot be loaded
 
     datasets = _load_with_clear_errors(load_datasets)
+    if args.do_train and not args.resume_from_checkpoint:  # a run that has begun must keep its rows
+        check_cutoff(datasets["train_dataset"], data_args.cutoff_len)
     starting_model = StartingModel(tokenizer, model_args, args)
     seed = args.seed if args.data_seed is None else args.data_seed
 
@@ -72,6 +75,7 @@ def prepare_data(
     training = None
     if args.do_train:
         dataset = drop_left_out_rows(datasets["train_dataset"], "the training data")
+        warn_of_empty_thinking(datasets["train_dataset"])
         blocks = Blocks(dataset)
         schedule = _make_schedule(len(dataset), options, seed, args)
         record = make_run_record(starting_model.fingerprint, blocks.fingerprint, options, schedule)

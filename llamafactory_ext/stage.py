@@ -1,4 +1,6 @@
-"""Runs `stage: hyrea` as LLaMA-Factory's SFT workflow, with our data and our trainer. Other stages are untouched.
+"""Runs `stage: hyrea` as LLaMA-Factory's SFT workflow, with our data and our trainer.
+
+Other stages are untouched, unless their model is a HyRea checkpoint: that keeps its prompt and its stop token.
 
 Each public function below but `cold_start_job` is a wrapper in the patch table, in the order in which a run reaches
 them. This module loads while LLaMA-Factory is still being imported, so the wrappers import the rest as they run.
@@ -16,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from hyrea_plugins.cold_start.options import ColdStartOptions
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
+from hyrea_plugins.transformers_plugin.saving import add_stop_tokens, has_markers
 from hyrea_plugins.utils.frameworks import check_version
 from hyrea_plugins.utils.recipe_options import parse_options
 
@@ -24,10 +27,13 @@ from .recipe import Recipe, fsdp_version, zero_stage
 
 if TYPE_CHECKING:
     from llamafactory.data import Template
+    from llamafactory.data.converter import DatasetConverter
     from llamafactory.data.processor import DatasetProcessor
     from llamafactory.hparams import DataArguments, ModelArguments
     from peft import LoraConfig, PeftModel
     from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer, TrainingArguments
+
+    from .prompt import GetTemplate
 
 Function = Callable[..., Any]
 
@@ -80,6 +86,23 @@ def training_function(original: Callable[[dict[str, Any]], None]) -> Callable[[d
     return wrapper
 
 
+def get_template_and_fix_tokenizer(original: GetTemplate) -> GetTemplate:
+    """A cold start and a HyRea checkpoint take their prompts from the tokenizer's chat template."""
+
+    @functools.wraps(original)
+    def wrapper(tokenizer: PreTrainedTokenizerBase, data_args: DataArguments) -> Template:
+        job = _current_job.get()
+        if job is None and not (has_markers(tokenizer) and tokenizer.chat_template):
+            return original(tokenizer, data_args)
+        from .prompt import checkpoint_template, cold_start_template
+
+        if job is None:
+            return checkpoint_template(original, tokenizer, data_args)
+        return cold_start_template(original, tokenizer, data_args, job.options.thinking_tags)
+
+    return wrapper
+
+
 def _only_in_a_cold_start(replacement: Function) -> Callable[[Function], Function]:
     """Makes a wrapper that calls `replacement(job, original, ...)` inside a job, and the original outside one."""
 
@@ -110,35 +133,41 @@ def get_dataset(
     from .preparation import prepare_data
 
     load_datasets = functools.partial(original, template, model_args, data_args, args, **kwargs)
-    prepared = prepare_data(job.recipe, job.options, load_datasets, kwargs["tokenizer"], model_args, args)
+    prepared = prepare_data(job.recipe, job.options, load_datasets, kwargs["tokenizer"], model_args, data_args, args)
     return {"prepared": prepared, "eval_dataset": prepared.evaluation}  # the workflow itself reads the latter's names
 
 
 @_only_in_a_cold_start
-def get_dataset_processor(job: ColdStartJob, original: Function, *args: Any, **kwargs: Any) -> DatasetProcessor:
-    """Gives a processor that also finds each row's steps, and saves the training prompt in the tokenizer."""
-    from .processor import StepProcessor
-    from .prompt import save_training_prompt
+def get_dataset_converter(job: ColdStartJob, original: Function, *args: Any, **kwargs: Any) -> DatasetConverter:
+    """Gives a converter that keeps each message's reasoning."""
+    from .converter import ReasoningConverter
 
-    stock = original(*args, **kwargs)
-    save_training_prompt(stock.template, stock.tokenizer)
-    return StepProcessor.from_stock(stock, job.options)
+    return ReasoningConverter(original(*args, **kwargs))
 
 
 @_only_in_a_cold_start
-def patch_model(
-    job: ColdStartJob,
-    original: Function,
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    *args: Any,
-    **kwargs: Any,
-) -> None:
-    """Adds the markers, after the model has loaded and before any adapter does."""
-    from hyrea_plugins.method.markers import add_markers
+def get_dataset_processor(job: ColdStartJob, original: Function, *args: Any, **kwargs: Any) -> DatasetProcessor:
+    """Gives a processor that also finds each row's steps."""
+    from .processor import StepProcessor
 
-    original(model, tokenizer, *args, **kwargs)
-    add_markers(model, tokenizer, job.options.latents_at(job.options.last_stage))
+    return StepProcessor.from_stock(original(*args, **kwargs), job.options)
+
+
+def patch_model(original: Function) -> Function:
+    """Adds the markers in a cold start, and the stop token to any HyRea model. This comes before any adapter loads."""
+
+    @functools.wraps(original)
+    def wrapper(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, *args: Any, **kwargs: Any) -> None:
+        original(model, tokenizer, *args, **kwargs)
+        job = _current_job.get()
+        if job is not None:
+            from hyrea_plugins.method.markers import add_markers
+
+            add_markers(model, tokenizer, job.options.latents_at(job.options.last_stage))
+        if has_markers(tokenizer):
+            add_stop_tokens(model, [tokenizer.eos_token_id])
+
+    return wrapper
 
 
 @_only_in_a_cold_start

@@ -20,6 +20,7 @@ from hyrea_plugins.cold_start.losses import batch_weight, cold_start_loss
 from hyrea_plugins.cold_start.metrics import RunningMetrics
 from hyrea_plugins.cold_start.options import ColdStartOptions
 from hyrea_plugins.method.spec import Spec, require_spec
+from hyrea_plugins.transformers_plugin.peft_adapters import adapter_key
 
 from .checkpoints import begin_checkpoint
 from .forward_choice import choose_forward
@@ -201,6 +202,7 @@ def _forward_or_run(
 def _set_latents_per_span(model: PreTrainedModel, latents_per_span: int) -> Spec:
     """Writes it to the configs of the model and its adapters: an adapter that the run continues may have another."""
     spec = replace(require_spec(model.config), latents_per_span=latents_per_span)
-    for config in (model.config, *getattr(model, "peft_config", {}).values()):
-        config.hyrea = spec.to_key()
+    model.config.hyrea = spec.to_key()
+    for adapter_config in getattr(model, "peft_config", {}).values():
+        adapter_config.hyrea = adapter_key(model, spec)
     return spec

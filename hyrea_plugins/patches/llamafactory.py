@@ -4,6 +4,7 @@ from .row import Override, Patch, PrivateUse, Row
 
 _NO_PLUGINS = "LLaMA-Factory lets a package register a stage, with its own data processor and trainer."
 _NO_TRAINER_HOOK = "transformers' Trainer has a callback or an argument for it."
+_OWN_TEMPLATES = "LLaMA-Factory can build its ids with the tokenizer's chat template."
 _TRAINER = "llamafactory.train.sft.trainer:CustomSeq2SeqTrainer"
 _PROCESSOR = "llamafactory.data.processor:SupervisedDatasetProcessor"
 
@@ -21,15 +22,15 @@ _STAGE: list[Row] = [
         until=_NO_PLUGINS,
     ),
     Patch(
+        "llamafactory.data.converter:get_dataset_converter",
+        wrapper="llamafactory_ext.stage:get_dataset_converter",
+        reason="The converters drop `reasoning_content`, so the model would learn to leave its thinking empty.",
+        until="LLaMA-Factory's converters keep a message's reasoning.",
+    ),
+    Patch(
         "llamafactory.data.loader:_get_dataset_processor",
         wrapper="llamafactory_ext.stage:get_dataset_processor",
         reason="Rows need their steps, and must not be cut at cutoff_len.",
-        until=_NO_PLUGINS,
-    ),
-    Patch(
-        "llamafactory.model.loader:patch_model",
-        wrapper="llamafactory_ext.stage:patch_model",
-        reason="The markers must be added before an adapter is.",
         until=_NO_PLUGINS,
     ),
     Patch(
@@ -47,7 +48,7 @@ _STAGE: list[Row] = [
     ),
 ]
 
-# These two also act in `chat`, `api` and `export`, whenever the model or an adapter is HyRea's.
+# These also act in `chat`, `api` and `export`, whenever the model or an adapter is HyRea's.
 _SAVED_PROMPT: list[Row] = [
     Patch(
         "llamafactory.model.loader:load_tokenizer",
@@ -57,9 +58,15 @@ _SAVED_PROMPT: list[Row] = [
     ),
     Patch(
         "llamafactory.data.template:get_template_and_fix_tokenizer",
-        wrapper="llamafactory_ext.prompt:get_template_and_fix_tokenizer",
-        reason="Chat and export would replace the training prompt with the template's own.",
-        until="LLaMA-Factory keeps a checkpoint's own chat template and default system message.",
+        wrapper="llamafactory_ext.stage:get_template_and_fix_tokenizer",
+        reason="Training and chat would ask in other words than GRPO and serving, which use the chat template.",
+        until=_OWN_TEMPLATES,
+    ),
+    Patch(
+        "llamafactory.model.loader:patch_model",
+        wrapper="llamafactory_ext.stage:patch_model",
+        reason="The markers must be added before an adapter is, and the model must stop where its turns end.",
+        until=_NO_PLUGINS,
     ),
 ]
 
@@ -100,15 +107,27 @@ _TRAINER_ROWS: list[Row] = [
 _DATA: list[Row] = [
     Override(f"{_PROCESSOR}.preprocess_dataset", reason="Rows would lack their steps.", until=_NO_PLUGINS),
     Override(f"{_PROCESSOR}.print_data_example", reason="A left-out row has no ids to print.", until=_NO_PLUGINS),
-    PrivateUse(
-        f"{_PROCESSOR}._encode_data_example",
-        reason="A row must get exactly stock SFT's ids and labels.",
-        until="LLaMA-Factory has a public way to encode one row.",
+    Override(
+        "llamafactory.data.template:Template._encode",
+        reason="The ids would come from LLaMA-Factory's slots, which cannot say all that a chat template does.",
+        until=_OWN_TEMPLATES,
     ),
     PrivateUse(
         "llamafactory.data.template:Template._get_jinja_template",
-        reason="It writes the chat template to save, when the model's own does not give the training prompt.",
-        until="Training prompts come from the model's own chat template.",
+        reason="It writes the chat template for a model that has none, or that is trained in another format.",
+        until="LLaMA-Factory has a public way to write a template as Jinja.",
+    ),
+    *(
+        PrivateUse(f"llamafactory.data.{target}", reason=reason, until=_OWN_TEMPLATES)
+        for target, reason in {
+            "template:ReasoningTemplate": "It tells whether a named template has thinking.",
+            "converter:AlpacaDatasetConverter": "Its rows keep their reasoning in a column, not in a message.",
+            "converter:OpenAIDatasetConverter": "It adds words of its own to the system message, which we undo.",
+            "formatter:ToolFormatter": "`api` needs one that reads calls as the chat template writes them.",
+            "tool_utils:TOOLS": "It lists the formats that a `ToolFormatter` can read.",
+            "tool_utils:FunctionCall": "Calls are written as text, if the chat template has no tools.",
+            "formatter:FunctionFormatter.tool_utils": "It writes those calls.",
+        }.items()
     ),
 ]
 

@@ -1,4 +1,7 @@
-"""Lets a PEFT adapter carry the `hyrea` key, in adapter_config.json, and hand it to the model that it is loaded on."""
+"""Lets a PEFT adapter carry the `hyrea` key, in adapter_config.json, and hand it to the model that it is loaded on.
+
+An adapter has no generation config, so its key also lists the tokens at which it has learned to stop.
+"""
 
 from __future__ import annotations
 
@@ -9,11 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import HyReaError
 from ..method.spec import Spec, find_spec
+from .saving import add_stop_tokens, stop_tokens
 
 if TYPE_CHECKING:
     from peft import PeftConfig
     from peft.tuners.tuners_utils import BaseTuner
     from transformers import PreTrainedModel
+
+_STOP_IDS = "stop_ids"
+
+
+def adapter_key(model: PreTrainedModel, spec: Spec) -> dict[str, object]:
+    """The `hyrea` key for an adapter that is trained on this model."""
+    return {**spec.to_key(), _STOP_IDS: stop_tokens(model)}
 
 
 def write_key(original: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
@@ -48,9 +59,11 @@ def apply_key(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def inject_adapter(tuner: BaseTuner, model: PreTrainedModel, adapter_name: str, *args: Any, **kwargs: Any) -> Any:
-        adapter_spec = find_spec(tuner.peft_config[adapter_name])
+        adapter_config = tuner.peft_config[adapter_name]
+        adapter_spec = find_spec(adapter_config)
         if adapter_spec is not None:
             _adopt_spec(model, adapter_spec)
+            add_stop_tokens(model, adapter_config.hyrea.get(_STOP_IDS, ()))
         return original(tuner, model, adapter_name, *args, **kwargs)
 
     return inject_adapter

@@ -1,17 +1,17 @@
-"""Makes a saved HyRea checkpoint mean the same to transformers 4.57 and 5, and say that it needs this package."""
+"""Makes a HyRea checkpoint stop where it learned to, read alike in transformers 4.57 and 5, and name this package."""
 
 from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..method.spec import LATENT
 
 if TYPE_CHECKING:
-    from transformers import PretrainedConfig, PreTrainedTokenizerBase, Trainer
+    from transformers import PretrainedConfig, PreTrainedModel, PreTrainedTokenizerBase, Trainer
 
 NOTICE = """
 ## This model needs hyrea-plugins
@@ -20,6 +20,25 @@ It reasons partly in hidden states: the input at each `<latent>` token is the hi
 package `hyrea-plugins` wherever it runs, and vLLM and transformers decode it so, with no flags. Without that package,
 and in any other engine, it loads with no error and gives wrong answers.
 """
+
+
+def has_markers(tokenizer: PreTrainedTokenizerBase) -> bool:
+    return hasattr(tokenizer, "get_added_vocab") and LATENT in tokenizer.get_added_vocab()
+
+
+def stop_tokens(model: PreTrainedModel) -> list[int]:
+    """The ids at which `generate` and vLLM stop."""
+    saved = model.generation_config.eos_token_id
+    return [saved] if isinstance(saved, int) else list(saved or ())
+
+
+def add_stop_tokens(model: PreTrainedModel, token_ids: Sequence[int]) -> None:
+    """Makes the model stop at these too. A base model does not stop at the token that ends its template's turns."""
+    old_ids = stop_tokens(model)
+    new_ids = [token_id for token_id in token_ids if token_id not in old_ids]
+    if new_ids:
+        model.generation_config.eos_token_id = new_ids + old_ids
+        model.config.eos_token_id = new_ids[0]
 
 
 def add_notice_on_save(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,7 +102,7 @@ def portable_tokenizer(original: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         saved_files = original(tokenizer, save_directory, *args, **kwargs)
         config_path = Path(save_directory, "tokenizer_config.json")
-        if config_path.is_file() and _has_markers(tokenizer):
+        if config_path.is_file() and has_markers(tokenizer):
             _rewrite_tokenizer_config(config_path)
         return saved_files
 
@@ -96,10 +115,6 @@ def _append_notice(folder: str | Path) -> None:
         card.seek(0)
         if b"needs hyrea-plugins" not in card.read():
             card.write(NOTICE.encode())
-
-
-def _has_markers(tokenizer: PreTrainedTokenizerBase) -> bool:
-    return hasattr(tokenizer, "get_added_vocab") and LATENT in tokenizer.get_added_vocab()
 
 
 def _rewrite_tokenizer_config(path: Path) -> None:

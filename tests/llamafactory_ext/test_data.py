@@ -1,12 +1,18 @@
 """Data as users have it, through LLaMA-Factory's own loaders."""
 
 import json
+from pathlib import Path
 
 import pytest
+from llamafactory.data import get_template_and_fix_tokenizer
+from llamafactory.data.processor import SupervisedDatasetProcessor
+from llamafactory.hparams import DataArguments
 
+from hyrea_plugins import cli
 from hyrea_plugins.errors import HyReaError
-from llamafactory_ext.score import prepare_training
-from tests.support import sft
+from hyrea_plugins.reward import notation
+from llamafactory_ext import code_hash, processor, row_report
+from tests.support import sft, templates, tiny
 
 SHAREGPT = {"formatting": "sharegpt", "columns": {"messages": "conversations"}}
 OPENAI = {
@@ -16,13 +22,17 @@ OPENAI = {
 }
 
 
+@pytest.fixture
+def warnings(monkeypatch):
+    messages = []
+    monkeypatch.setattr(row_report.logger, "warning_rank0", messages.append, raising=False)
+    return messages
+
+
 def read(settings, **changes):
     """For each row, its solution and the steps that may go latent."""
-    training, tokenizer = prepare_training(sft.recipe(settings, **changes))
-    return [
-        [tokenizer.decode(row.input_ids[start:end]) for start, end in (row.solution, *row.steps)]
-        for row in training.rows.sample(100)
-    ]
+    rows, tokenizer = sft.prepared_rows(settings, **changes)
+    return [[tokenizer.decode(row.input_ids[start:end]) for start, end in (row.solution, *row.steps)] for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -119,3 +129,99 @@ def test_a_file_that_cannot_be_read_is_named_as_the_cause(settings, tmp_path, wo
     (tmp_path / "rows.json").write_text(f"{text}\n{text}\n")
     with pytest.raises(HyReaError, match=cause):
         read(settings, preprocessing_num_workers=workers)
+
+
+REASONED = {"role": "assistant", "reasoning_content": "One. Two.", "content": "So \\boxed{3}."}
+
+
+@pytest.mark.parametrize(
+    ("info", "row"),
+    [
+        (OPENAI, {"messages": [{"role": "user", "content": "Why?"}, REASONED]}),
+        ({**OPENAI, "formatting": "openai"}, {"messages": [{"role": "user", "content": "Why?"}, REASONED]}),
+        ({"columns": {"prompt": "question", "response": "content"}}, {"question": "Why?", **REASONED}),
+    ],
+    ids=["sharegpt", "openai", "alpaca"],
+)
+def test_reasoning_content_is_trained_on(settings, tmp_path, info, row):
+    sft.write_rows(tmp_path, [row], **info)
+    (row,), tokenizer = sft.prepared_rows(settings, model_name_or_path=templates.save_model(tmp_path / "r1", "r1"))
+    response = tokenizer.encode("One. Two.\n</think>\n\nSo \\boxed{3}." + tokenizer.eos_token, add_special_tokens=False)
+    prompt = sft.prompt_ids(tokenizer, "Why?")
+    assert row.input_ids == prompt + response
+    assert row.labels == [-100] * len(prompt) + response
+    assert [tokenizer.decode(row.input_ids[start:end]).strip() for start, end in row.steps] == ["One.", "Two."]
+
+
+def test_rows_that_cannot_be_used_are_counted(settings, tmp_path, warnings):
+    def row(*turns):
+        return {"conversations": [{"from": role, "value": text} for role, text in (("human", "Why?"), *turns)]}
+
+    call = '{"name": "add", "arguments": {}}'
+    rest = [("observation", "3"), ("gpt", "So 3.")]
+    rows = [
+        row(("function_call", call)),
+        row(("function_call", call), *rest),
+        row(("function_call", "add()"), *rest),
+        row(("function_call", f"[{call}, {call}]"), *rest),
+    ]
+    sft.write_rows(tmp_path, rows, **SHAREGPT)
+    assert read(settings, model_name_or_path=templates.save_model(tmp_path / "llama", "llama3.1")) == [["So 3."]]
+    (message,) = warnings
+    assert message.startswith("Left out 3 of 4 rows")
+    for cause in ("end in a function call", "have a function call that is not JSON", "the chat template refuses (One"):
+        assert f"1 that {cause}" in message
+
+
+def test_rows_that_would_teach_empty_thinking_are_counted(settings, tmp_path, warnings):
+    outputs = ["One. So 3.", "<think>One.</think>So 3."]
+    sft.write_rows(tmp_path, [{"instruction": "Why?", "output": output} for output in outputs])
+    rows = read(settings, model_name_or_path=templates.save_model(tmp_path / "r1", "r1"))
+    assert rows == [["One. So 3.", "One."], ["One.\n</think>\n\nSo 3.", "One.\n"]]
+    assert [message.partition(",")[0] for message in warnings] == ["1 training rows have no thinking"]
+
+
+def test_a_cutoff_that_leaves_out_over_a_fifth_stops_before_scoring(settings, tmp_path, scored, capsys):
+    sft.write_rows(tmp_path, [{"instruction": "Why?", "output": sft.STEP * count} for count in range(1, 11)])
+    lengths = [len(row.input_ids) for row in sft.prepared_rows(settings, hyrea={"selection": "random"})[0]]
+    remedy = f"`cutoff_len: {lengths[-1]}` to keep them all, or at least {lengths[7]}"
+    for cutoff, count in [(lengths[7] - 1, 3), (5, 10)]:
+        with pytest.raises(HyReaError, match=f"leave out {count} of the 10 .*{remedy}"):
+            sft.run(settings, cutoff_len=cutoff)
+    assert cli.main(["score", str(sft.RECIPE), *sft.overrides(settings), "cutoff_len=5"]) == 1
+    assert remedy in capsys.readouterr().err
+    assert scored == []
+    assert len(read(settings, cutoff_len=lengths[7])) == 8
+
+
+def test_only_math_is_boxed_unless_the_prompt_asks_for_a_box(settings, tmp_path):
+    outputs = ["It is big.\nThe answer is: Paris", "It is big.\nSELECT 1;", "Add.\n#### 7"]
+    sft.write_rows(tmp_path, [{"instruction": "Why?", "output": output} for output in outputs])
+    assert read(settings, default_system="Be brief.") == [
+        [outputs[0], "It is big.\n"],
+        [outputs[1], "It is big.\n"],
+        ["Add.\nThe answer is \\boxed{7}.", "Add.\n"],
+    ]
+    assert read(settings)[0][0].endswith("\\boxed{Paris}.")
+
+
+@pytest.mark.parametrize("changes", [{}, {"mask_history": True}, {"train_on_prompt": True}], ids=str)
+def test_a_conversation_gets_stock_sfts_ids_and_labels(settings, tmp_path, changes):
+    turns = [{"role": role, "content": f"{role} {n}."} for n in range(3) for role in ("user", "assistant")]
+    sft.write_rows(tmp_path, [{"messages": turns}], **OPENAI)
+    (row,), _ = sft.prepared_rows(settings, **changes)
+
+    data_args = DataArguments(default_system=sft.recipe(settings)["default_system"], **changes)
+    tokenizer = tiny.plain_tokenizer()
+    stock = SupervisedDatasetProcessor(get_template_and_fix_tokenizer(tokenizer, data_args), tokenizer, None, data_args)
+    assert (row.input_ids, row.labels) == stock._encode_data_example(turns[:-1], turns[-1:], "", "", [], [], [])
+
+
+def test_rows_are_prepared_again_when_the_code_changes(settings, tmp_path, monkeypatch):
+    assert any(Path(notation.__file__).is_relative_to(folder) for folder in code_hash.SOURCE_FOLDERS)
+    monkeypatch.setattr(code_hash, "SOURCE_FOLDERS", [tmp_path])
+    before = read(settings)
+    monkeypatch.setattr(processor, "box_final_answer", lambda solution: f"{solution} Edited.")
+    assert read(settings) == before  # from the cache
+    (tmp_path / "constants.py").write_text("DASHES = '-'")
+    assert read(settings)[0][0].endswith("Edited.")

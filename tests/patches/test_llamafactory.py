@@ -10,11 +10,12 @@ from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.patches.llamafactory import ROWS
 from hyrea_plugins.patches.row import Override
 from llamafactory_ext.processor import StepProcessor
+from llamafactory_ext.template import TokenizerTemplate
 from llamafactory_ext.trainer import ColdStartTrainer
 from tests.support import sft
 
 
-@pytest.mark.parametrize("subclass", [ColdStartTrainer, StepProcessor])
+@pytest.mark.parametrize("subclass", [ColdStartTrainer, StepProcessor, TokenizerTemplate])
 def test_every_method_that_we_override_is_in_the_table(subclass):
     base = subclass.__base__
     overridden = {name for name in vars(subclass) if not name.startswith(("__", "_abc_")) and hasattr(base, name)}

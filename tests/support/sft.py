@@ -64,6 +64,14 @@ def run(settings, **changes):
     return Path(merged["output_dir"])
 
 
+def prepared_rows(settings, **changes):
+    """The rows that a run would train on, and its tokenizer."""
+    from llamafactory_ext.score import prepare_training
+
+    training, tokenizer = prepare_training(recipe(settings, **changes))
+    return training.rows.sample(100), tokenizer
+
+
 def train(settings, **changes):
     return weights(run(settings, **changes))
 
@@ -81,7 +89,8 @@ def logs(folder):
 
 def prompt_ids(tokenizer, question):
     chat = [{"role": "user", "content": question}]
-    return tokenizer.encode(tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False))
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    return tokenizer.encode(prompt, add_special_tokens=False)
 
 
 _forks = multiprocessing.get_context("forkserver")  # which imports the frameworks once for all tests

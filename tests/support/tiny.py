@@ -24,10 +24,15 @@ _QUOTED_LENGTH = 6000  # characters from the end of a failed command's output
 needs_verl = pytest.mark.skipif(installed_trainer() != "verl", reason="upstream verl is not installed")
 
 
-def plain_model(model_type="qwen2", spare_rows=0, attention="sdpa", **config):
-    """Returns a model with no markers, and its tokenizer. `spare_rows` are embeddings that no token uses."""
+def plain_tokenizer():
     tokenizer = make_tokenizer(["The answer is one. Then we add two and take three."])
     tokenizer.add_tokens(BOXES)
+    return tokenizer
+
+
+def plain_model(model_type="qwen2", spare_rows=0, attention="sdpa", tokenizer=None, **config):
+    """Returns a model with no markers, and its tokenizer. `spare_rows` are embeddings that no token uses."""
+    tokenizer = tokenizer or plain_tokenizer()
     torch.manual_seed(0)
     settings = {
         "vocab_size": len(tokenizer) + spare_rows,
