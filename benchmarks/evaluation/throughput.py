@@ -14,8 +14,9 @@ from hyrea_plugins.evaluation.benchmarks import Benchmark, load_benchmark
 from hyrea_plugins.evaluation.engine import Engine
 from hyrea_plugins.evaluation.engine_factory import TRANSFORMERS_BATCH_SIZE, default_dtype, start_engine
 from hyrea_plugins.evaluation.model import EvaluatedModel
+from hyrea_plugins.evaluation.plans import Evaluation
 from hyrea_plugins.evaluation.report import write_report
-from hyrea_plugins.evaluation.runner import Evaluation, evaluate
+from hyrea_plugins.evaluation.runner import evaluate
 from hyrea_plugins.evaluation.settings import ENGINES, Resources, Settings
 from hyrea_plugins.evaluation.transformers_engine import TransformersEngine
 from hyrea_plugins.evaluation.vllm_engine import VllmEngine

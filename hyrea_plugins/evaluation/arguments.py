@@ -5,7 +5,15 @@ from pathlib import Path
 
 from ..utils.argument_types import bounded_number
 from .catalog import DEFAULT_BENCHMARKS, HUB_BENCHMARKS
-from .settings import ENGINES, MODES, Resources, Settings, SoftThinkingSettings
+from .settings import (
+    ENGINES,
+    MODES,
+    SAMPLES_TEMPERATURE,
+    THINKING_MAX_TOKENS,
+    Resources,
+    Settings,
+    SoftThinkingSettings,
+)
 
 _DEFAULT_OUTPUT = Path("outputs/eval")
 _MODES_HELP = "hybrid; explicit bans spans; zeros and placeholder replace each latent; soft is Soft Thinking"
@@ -38,6 +46,25 @@ def add_eval_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help="responses of each run to trace (default: %(default)s)",
     )
+    parser.add_argument(
+        "--samples",
+        type=bounded_number(int, 1, 4096),
+        default=1,
+        metavar="K",
+        help="responses to each problem, for avg@K and pass@K (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--time", action="store_true", help="also measure responses per second and latency, on responses of their own"
+    )
+    parser.add_argument(
+        "--grader", metavar="FILE:FUNCTION", help="your own grader, as in GRPO's hyrea.grader (default: ours, for math)"
+    )
+    parser.add_argument(
+        "--grader-seconds",
+        type=bounded_number(float, 0.01, 3600),
+        metavar="S",
+        help="the CPU time that --grader may take for one response (default: as in GRPO)",
+    )
     _add_rewards_argument(parser)
     _add_decoding_arguments(parser)
     _add_engine_arguments(parser, default_engine=None)
@@ -45,6 +72,7 @@ def add_eval_arguments(parser: ArgumentParser) -> None:
 
 def add_report_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, nargs="?", default=_DEFAULT_OUTPUT, help="default: %(default)s")
+    parser.add_argument("--grader", metavar="FILE:FUNCTION", help="grade its runs again if it has been edited")
     _add_rewards_argument(parser)
 
 
@@ -72,16 +100,15 @@ def _add_decoding_arguments(parser: ArgumentParser) -> None:
     group.add_argument(
         "--max-tokens",
         type=bounded_number(int, 1, 1 << 20),
-        default=Settings.max_tokens,
         metavar="N",
-        help="the length limit of a response (default: %(default)s)",
+        help=f"the length limit of a response (default: {Settings.max_tokens}, or up to {THINKING_MAX_TOKENS} for a "
+        "model that thinks in tags)",
     )
     group.add_argument(
         "--temperature",
         type=bounded_number(float, 0, 2),
-        default=Settings.temperature,
         metavar="T",
-        help="0 is greedy (default: %(default)g)",
+        help=f"0 is greedy (default: 0, or {SAMPLES_TEMPERATURE} for several samples)",
     )
     group.add_argument(
         "--top-p",
@@ -98,7 +125,12 @@ def _add_decoding_arguments(parser: ArgumentParser) -> None:
         help="for sampling, and for shuffling choices (default: %(default)s)",
     )
     group.add_argument(
-        "--system", metavar="TEXT", help="default: a HyRea checkpoint's own message, or else one that asks for a box"
+        "--system",
+        metavar="TEXT",
+        help="default: a HyRea checkpoint's own message, or else one that asks for a box if the grader is ours",
+    )
+    group.add_argument(
+        "--thinking-tags", nargs=2, metavar=("OPENING", "CLOSING"), help="if the model thinks in unusual tags"
     )
     group.add_argument(
         "--soft-top-n",

@@ -1,14 +1,14 @@
 """Loads the paper's benchmarks and users' own files as problems."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from ..data.problems import Problem, usable_problems
+from ..data.problems import Problem, gold_as_text, row_columns, usable_problems
 from ..data.tables import Table
 from ..errors import HyReaError
+from ..reward.answers import gold_answer
 from . import multiple_choice
 from .catalog import HUB_BENCHMARKS, HubBenchmark
 
@@ -24,6 +24,7 @@ class Benchmark:
     source: str
     problems: dict[int, Problem]  # by row of the source, from 1
     is_multiple_choice: bool
+    columns: dict[int, dict[str, object]] = field(default_factory=dict)  # each row's others, only for a user's grader
 
 
 def load_benchmark(
@@ -32,10 +33,12 @@ def load_benchmark(
     question_key: str | None = None,
     answer_key: str | None = None,
     limit: int | None = None,
+    for_user_grader: bool = False,
 ) -> Benchmark:
     """Loads one `--benchmark`: a benchmark's name, `NAME=SOURCE`, or a source as `Table` takes it.
 
     `seed` shuffles the choices of multiple-choice questions. The keys are ignored for the catalog's benchmarks.
+    A user's grader gets the golds as they are written, and the `choices` of the user's own file as one more column.
     """
     label, source = split_label(argument)
     hub_benchmark = _look_up(label, source)
@@ -50,15 +53,22 @@ def load_benchmark(
         else:
             table = Table(hub_benchmark.hub_id, hub_benchmark.config, hub_benchmark.split)
 
-    questions = _read_questions(table, question_key)
-    choices = _read_choices(table, answer_key)
+    question_key = question_key or _find_question_key(table)
+    questions = table.column(question_key, _REMEDY)
+    used_keys = [question_key]
+    choices = None if for_user_grader and hub_benchmark is None else _read_choices(table, answer_key)
     if choices is None:
-        answers = _read_answers(table, answer_key)
+        answer_key = answer_key or _find_answer_key(table)
+        answers = table.column(answer_key, _REMEDY)
+        used_keys.append(answer_key)
     else:
         questions, answers = multiple_choice.format_questions(questions, choices, seed)
-    problems = dict(usable_problems(table.source, questions, answers))
-    first_problems = dict(islice(problems.items(), limit))
-    return Benchmark(name, table.source, first_problems, is_multiple_choice=choices is not None)
+
+    read_gold = gold_as_text if for_user_grader else gold_answer
+    all_problems = dict(usable_problems(table.source, questions, answers, read_gold))
+    problems = dict(islice(all_problems.items(), limit))
+    columns = {row: row_columns(table.rows[row - 1], used_keys) for row in problems} if for_user_grader else {}
+    return Benchmark(name, table.source, problems, is_multiple_choice=choices is not None, columns=columns)
 
 
 def split_label(argument: str) -> tuple[str | None, str]:
@@ -102,9 +112,7 @@ def _card_names_config(folder: str, config: str) -> bool:
     return card.is_file() and f"config_name: {config}".encode() in card.read_bytes()
 
 
-def _read_questions(table: Table, question_key: str | None) -> list[Any]:
-    if question_key:
-        return table.column(question_key, _REMEDY)
+def _find_question_key(table: Table) -> str:
     candidates = {key: table.find_column(key) for key in _QUESTION_KEYS}
     columns = {key: column for key, column in candidates.items() if column is not None}
     if not columns:
@@ -112,16 +120,13 @@ def _read_questions(table: Table, question_key: str | None) -> list[Any]:
     first, *others = columns.values()
     if any(other != first for other in others):
         raise HyReaError(f"{table.source} has the columns {list(columns)}, and each could be the question. {_REMEDY}")
-    return first
+    return next(iter(columns))
 
 
-def _read_answers(table: Table, answer_key: str | None) -> list[Any]:
-    if answer_key:
-        return table.column(answer_key, _REMEDY)
+def _find_answer_key(table: Table) -> str:
     for key in _ANSWER_KEYS:
-        column = table.find_column(key)
-        if column is not None:
-            return column
+        if table.find_column(key) is not None:
+            return key
     raise _missing_column_error(table, "answer", _ANSWER_KEYS)
 
 
@@ -132,7 +137,8 @@ def _read_choices(table: Table, answer_key: str | None) -> list[multiple_choice.
     choice_cells = table.find_column("choices")
     if choice_cells is None:
         return None
-    return multiple_choice.read_mmlu_choices(table.source, choice_cells, _read_answers(table, answer_key))
+    answers = table.column(answer_key or _find_answer_key(table), _REMEDY)
+    return multiple_choice.read_mmlu_choices(table.source, choice_cells, answers)
 
 
 def _missing_column_error(table: Table, role: str, usual_keys: Sequence[str]) -> HyReaError:

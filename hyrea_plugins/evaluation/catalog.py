@@ -15,6 +15,8 @@ HUB_BENCHMARKS = {
     "minerva": HubBenchmark("Minerva Math", "math-ai/minervamath", None, "test"),
     "amc83": HubBenchmark("AMC (83 problems)", "AI-MO/aimo-validation-amc", None, "train"),
     "amc23": HubBenchmark("AMC23 (40 problems)", "math-ai/amc23", None, "test"),
+    "aime24": HubBenchmark("AIME 2024", "HuggingFaceH4/aime_2024", None, "train"),
+    "aime25": HubBenchmark("AIME 2025", "yentinglin/aime_2025", None, "train"),
     "olympiadbench": HubBenchmark("OlympiadBench", "Hothan/OlympiadBench", "OE_TO_maths_en_COMP", "train"),
     "gsm8k": HubBenchmark("GSM8K", "openai/gsm8k", "main", "test"),
     "mmlu": HubBenchmark("MMLU", "cais/mmlu", "all", "test"),

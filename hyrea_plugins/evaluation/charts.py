@@ -17,13 +17,13 @@ _HEIGHT_PER_Y_STEP = 60
 _MIN_LABEL_DISTANCE = 14
 
 _MAX_X_STEPS = 6
-_MIN_AXIS_RANGE = 0.1  # so that an axis whose values are all 0 still has a step size
+_MIN_AXIS_RANGE = 0.1  # so that an axis whose values are all the same still has a step size
 _ROUNDING_SLACK = 1e-9
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Maps values to the pixels of an SVG image. Each axis runs from 0 to its last tick."""
+    """Maps values to the pixels of an SVG image. Each axis runs from its first tick to its last."""
 
     width: int
     height: int
@@ -32,20 +32,34 @@ class Chart:
 
     @classmethod
     def around(cls, points: Sequence[Point], width: int, height: int) -> Chart:
-        """A chart whose axes are long enough for these points."""
-        x_ticks = _ticks(max(x for x, _ in points), _MAX_X_STEPS)
-        y_ticks = _ticks(max(y for _, y in points), height // _HEIGHT_PER_Y_STEP)
+        """A chart whose axes just take in these points."""
+        x_ticks = _ticks([x for x, _ in points], _MAX_X_STEPS)
+        y_ticks = _ticks([y for _, y in points], height // _HEIGHT_PER_Y_STEP)
         return cls(width, height, x_ticks, y_ticks)
+
+    @property
+    def left(self) -> float:
+        return _LEFT_MARGIN
+
+    @property
+    def right(self) -> float:
+        return self.width - _RIGHT_MARGIN
+
+    @property
+    def top(self) -> float:
+        return _TOP_MARGIN
+
+    @property
+    def bottom(self) -> float:
+        return self.height - _BOTTOM_MARGIN
 
     def x(self, value: float) -> float:
         """The pixel column of a value."""
-        plot_width = self.width - _LEFT_MARGIN - _RIGHT_MARGIN
-        return round(_LEFT_MARGIN + value / self.x_ticks[-1] * plot_width, 1)
+        return round(self.left + _share_of_axis(value, self.x_ticks) * (self.right - self.left), 1)
 
     def y(self, value: float) -> float:
         """The pixel row of a value, counted from the top."""
-        plot_height = self.height - _TOP_MARGIN - _BOTTOM_MARGIN
-        return round(self.height - _BOTTOM_MARGIN - value / self.y_ticks[-1] * plot_height, 1)
+        return round(self.bottom - _share_of_axis(value, self.y_ticks) * (self.bottom - self.top), 1)
 
     def polyline(self, points: Sequence[Point]) -> str:
         """The `points` attribute of an SVG polyline."""
@@ -62,11 +76,16 @@ class Chart:
         return labels
 
 
-def _ticks(largest: float, max_steps: int) -> list[float]:
-    """Ticks from 0 to `largest` or just past it, in at most `max_steps` steps of a round size."""
-    min_step = max(largest, _MIN_AXIS_RANGE) / max_steps
+def _share_of_axis(value: float, ticks: list[float]) -> float:
+    return (value - ticks[0]) / (ticks[-1] - ticks[0])
+
+
+def _ticks(values: list[float], max_steps: int) -> list[float]:
+    """Ticks that enclose the values, at a round distance that cuts their range into at most `max_steps`."""
+    min_step = max(max(values) - min(values), _MIN_AXIS_RANGE) / max_steps
     power_of_ten = 10 ** math.floor(math.log10(min_step))
     round_steps = [power_of_ten * factor for factor in (1, 2, 5, 10)]
     step = next(size for size in round_steps if size >= min_step)
-    step_count = max(1, math.ceil(largest / step - _ROUNDING_SLACK))
-    return [step * index for index in range(step_count + 1)]
+    first = math.floor(min(values) / step + _ROUNDING_SLACK)
+    last = max(first + 1, math.ceil(max(values) / step - _ROUNDING_SLACK))
+    return [step * index for index in range(first, last + 1)]

@@ -9,7 +9,7 @@ import torch
 
 from ..errors import HyReaError
 from ..hook import in_cpu_mode
-from .settings import Resources, Settings, SoftThinkingSettings
+from .settings import SAMPLES_TEMPERATURE, THINKING_MAX_TOKENS, Resources, Settings, SoftThinkingSettings
 
 if TYPE_CHECKING:
     from argparse import Namespace
@@ -37,8 +37,17 @@ def default_dtype() -> str:
     return "bfloat16" if torch.cuda.is_available() else "float32"
 
 
-def choose_settings(options: Namespace, mode: str) -> Settings:
-    """One mode's settings, from a command's options and this machine's defaults."""
+def default_max_tokens(model: EvaluatedModel) -> int:
+    if not model.thinks:
+        return Settings.max_tokens
+    return max(Settings.max_tokens, min(THINKING_MAX_TOKENS, model.context_length))
+
+
+def choose_settings(options: Namespace, mode: str, model: EvaluatedModel, samples: int = 1) -> Settings:
+    """One mode's settings, from a command's options and the defaults for this model and machine."""
+    temperature = options.temperature
+    if temperature is None:
+        temperature = Settings.temperature if samples == 1 else SAMPLES_TEMPERATURE
     soft = None
     if mode == "soft":
         soft = SoftThinkingSettings(options.soft_top_n, options.soft_entropy, options.soft_steps)
@@ -46,8 +55,8 @@ def choose_settings(options: Namespace, mode: str) -> Settings:
         engine=choose_engine(options.engine, mode),
         dtype=options.dtype or default_dtype(),
         mode=mode,
-        max_tokens=options.max_tokens,
-        temperature=options.temperature,
+        max_tokens=options.max_tokens or default_max_tokens(model),
+        temperature=temperature,
         top_p=options.top_p,
         seed=options.seed,
         soft=soft,

@@ -16,8 +16,8 @@ from .traces import Position, make_trace, split_trace
 def run_inspect(options: Namespace) -> None:
     disable_progress_bar()
     _check_question(options.question)
-    settings = choose_settings(options, options.mode)
-    model = EvaluatedModel(options.model, options.system)
+    model = EvaluatedModel(options.model, options.system, options.thinking_tags)
+    settings = choose_settings(options, options.mode, model)
     (prompt_ids,) = model.encode_prompts([options.question])
     max_tokens = model.response_limit(prompt_ids, settings.max_tokens)
     request = Request(prompt_ids, max_tokens, settings.seed, is_traced=True)

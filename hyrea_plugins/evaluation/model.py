@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from ..errors import HyReaError
 from ..method.spec import find_spec
+from ..method.thinking import KNOWN_TAGS, check_user_tags, find_thinking, tag_texts, tags_left_open
 from ..utils.fingerprint import weights_fingerprint
 
 if TYPE_CHECKING:
@@ -22,11 +24,20 @@ _UNLIMITED_CONTEXT = 1 << 30
 class EvaluatedModel:
     """A model's config and tokenizer, and the way that it is asked. An engine loads the weights.
 
-    With no `system_message`, a HyRea checkpoint is asked with the one that its chat template has saved, and a plain
-    model with that of the cold-start recipes.
+    With no `system_message`, a HyRea checkpoint is asked with the one that its chat template has saved. A plain model
+    gets that of the cold-start recipes if the grader `wants_box`, and otherwise only what its template adds.
+    `thinking_tags` is an opening and a closing tag besides the known ones.
     """
 
-    def __init__(self, name: str, system_message: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        system_message: str | None = None,
+        thinking_tags: Sequence[str] | None = None,
+        wants_box: bool = True,
+    ) -> None:
+        check_user_tags(thinking_tags)
+        self.thinking_tags = thinking_tags
         folder = Path(name).expanduser()
         self.name = str(folder) if folder.is_dir() else name
         _refuse_unmerged_adapter(self.name, folder)
@@ -34,10 +45,11 @@ class EvaluatedModel:
         if not self.tokenizer.chat_template:
             raise HyReaError(f"{self.name} has no chat template, so there is no telling how to ask it.")
         self.spec = find_spec(self.config)
-        if system_message is None and self.spec is None:
+        if system_message is None and self.spec is None and wants_box:
             system_message = RECIPES_SYSTEM_MESSAGE
         self.system_message = system_message
-        self.context_length: int = getattr(self.config, "max_position_embeddings", None) or _UNLIMITED_CONTEXT
+        text_config = self.config.get_text_config()
+        self.context_length: int = getattr(text_config, "max_position_embeddings", None) or _UNLIMITED_CONTEXT
 
     def encode_prompts(self, questions: list[str]) -> list[list[int]]:
         """Each question's token ids in the chat template. Refuses a question that leaves no room for a response."""
@@ -53,10 +65,9 @@ class EvaluatedModel:
                 )
         return prompts
 
-    def decode(self, token_ids: list[int], with_markers: bool = True) -> str:
-        return self.tokenizer.decode(
-            token_ids, skip_special_tokens=not with_markers, clean_up_tokenization_spaces=False
-        )
+    def decode(self, token_ids: list[int]) -> str:
+        """The text with its markers and other special tokens."""
+        return self.tokenizer.decode(token_ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     def response_limit(self, prompt_ids: list[int], max_tokens: int) -> int:
         """`max_tokens`, or fewer if the model's context ends sooner."""
@@ -69,6 +80,23 @@ class EvaluatedModel:
     def count_switches(self, response_ids: list[int]) -> int:
         """The paper's #Switch, which is 0 for a plain model."""
         return self.spec.count_switches(response_ids) if self.spec else 0
+
+    @cached_property
+    def thinks(self) -> bool:
+        """Whether the model is expected to think in tags before it answers.
+
+        It is if its prompt opens the thinking, as R1's does, or if its template knows the tags, as Qwen3's does. It is
+        not if its prompt ends with a closing tag, which is how templates turn thinking off.
+        """
+        (prompt_ids,) = self.encode_prompts(["?"])
+        prompt = self.decode(prompt_ids).rstrip()
+        if tags_left_open(prompt, self.thinking_tags):
+            return True
+        if prompt.endswith(tuple(tag_texts(self.thinking_tags))):
+            return False
+        template = self.tokenizer.get_chat_template()
+        names_opening_tag = any(tags.opening in template for tags in KNOWN_TAGS)
+        return bool(self.thinking_tags or names_opening_tag or find_thinking(template))  # which finds a closing one
 
     @cached_property
     def stop_ids(self) -> list[int]:

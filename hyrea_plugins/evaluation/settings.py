@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 MODES = ("hybrid", "explicit", "zeros", "placeholder", "soft")
 ENGINES = ("vllm", "transformers")
+THINKING_MAX_TOKENS = 32768  # the default limit for a model that thinks in tags, if its context is that long
+SAMPLES_TEMPERATURE = 0.6  # the default with several samples of each problem
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from tokenizers.decoders import DecodeStream
 
+from ..errors import HyReaError
 from .engine import TOP_TOKENS, TopLogits
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ _COUNTED_TOKENS = TOP_TOKENS - 2  # as many as are sure to be left without `<lat
 _DECIMALS = 4
 
 Readout = list[tuple[str, float]]  # the likeliest tokens' texts and probabilities
+
+
+class NanOutput(HyReaError):
+    """The model's logits are not numbers, so its responses mean nothing."""
 
 
 class Position(TypedDict):
@@ -45,6 +50,10 @@ def make_trace(model: EvaluatedModel, token_ids: list[int], top_logits: list[Top
     stream = DecodeStream(skip_special_tokens=False)  # holds a character's bytes back until it is whole
     trace = []
     for token_id, logits in zip(token_ids, top_logits, strict=True):
+        if not math.isfinite(max(logits.values())) or any(map(math.isnan, logits.values())):
+            raise NanOutput(
+                f"The output of {model.name} is NaN. Check its weights, or try a wider --dtype, such as float32."
+            )
         distribution = _top_distribution(logits, spec)
         position = Position(text="", entropy=_entropy(distribution), in_span=False, readout=None)
         if token_id not in model.stop_ids:

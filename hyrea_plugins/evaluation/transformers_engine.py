@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import torch
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import AutoModelForCausalLM, GenerationConfig, TopPLogitsWarper
 
 from ..method.decoding import CONTROLS
 from ..utils.devices import default_device
@@ -57,12 +57,14 @@ class TransformersEngine:
         processors: list[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = [recorder]
         if spec and settings.mode in ("explicit", "soft"):
             processors.append(_BanTokens(list(spec.marker_ids)))
-        if settings.temperature:
-            torch.manual_seed(requests[0].seed)
         with ExitStack() as hooks:
             if settings.soft:
                 thinker = SoftThinker(self.hf_model.get_input_embeddings(), self._model, settings.soft, len(requests))
                 processors.append(hooks.enter_context(thinker))
+            if settings.temperature:
+                if spec:  # the decoding rule bans these too, but only after top-p has counted them
+                    processors.append(_BanTokens([spec.latent_id, spec.end_id]))
+                processors.append(_SeededSampler([request.seed for request in requests], settings, input_ids.device))
             sequences = self.hf_model.generate(
                 input_ids,
                 attention_mask=attention_mask,
@@ -78,8 +80,6 @@ class TransformersEngine:
 
     def _decoding_options(self, settings: Settings) -> dict[str, object]:
         options: dict[str, object] = {}
-        if settings.temperature:
-            options.update(do_sample=True, temperature=settings.temperature, top_p=settings.top_p, top_k=0)
         if self._model.spec and settings.mode in CONTROLS:
             options["hyrea_control"] = settings.mode
         return options
@@ -124,6 +124,28 @@ class _TopLogitsRecorder:
             steps = range(response_lengths[row])
             top_logits[row] = [dict(zip(row_ids[step], row_logits[step], strict=True)) for step in steps]
         return top_logits
+
+
+class _SeededSampler:
+    """A logits processor after which greedy decoding samples, with a seed for each row.
+
+    `generate`'s own sampling has one random stream, so a response would depend on the rest of its batch. The largest of
+    the logits plus Gumbel noise is a sample from their softmax.
+    """
+
+    def __init__(self, seeds: list[int], settings: Settings, device: torch.device) -> None:
+        self._generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        self._temperature = settings.temperature
+        self._keep_top_p = TopPLogitsWarper(settings.top_p) if settings.top_p < 1 else None
+
+    def __call__(self, input_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        logits = logits / self._temperature
+        if self._keep_top_p is not None:
+            logits = self._keep_top_p(input_ids, logits)
+        exponentials = torch.empty_like(logits)
+        for row, generator in zip(exponentials, self._generators, strict=True):
+            row.exponential_(generator=generator)
+        return logits - exponentials.clamp_(min=torch.finfo(logits.dtype).tiny).log_()
 
 
 class _BanTokens:

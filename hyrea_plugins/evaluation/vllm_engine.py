@@ -11,6 +11,7 @@ from ..method.decoding import CONTROLS
 from ..vllm_plugin.compat import fit_engine_limits
 from ..vllm_plugin.feedback import SET_CONTROL
 from .engine import TOP_TOKENS, Request, Response
+from .watchdog import Watchdog
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -39,6 +40,7 @@ class VllmEngine:
 
         self._model = model
         max_model_len, max_num_seqs = fit_engine_limits(max_length, model.context_length, resources.batch_size)
+        self._watchdog = Watchdog()
         self.llm = LLM(
             model.name,
             dtype=dtype,
@@ -69,6 +71,7 @@ class VllmEngine:
         self.llm.llm_engine.engine_core.shutdown()
         del self.llm
         gc.collect()
+        self._watchdog.close()
 
     def _sampling_params(self, request: Request, settings: Settings) -> SamplingParams:
         from vllm.sampling_params import RequestOutputKind, SamplingParams

@@ -27,6 +27,7 @@ def write(path, rows):
         ("a.jsonl", [{"question": "Sum?", "final_answer": ["7"], "solution": ["Long."]}]),
         ("a.jsonl", [{"question": "Sum?", "answer": "3 + 4\n#### 7"}]),
         ("a.jsonl", [{"prompt": [{"role": "user", "content": "Sum?"}], "reward_model": {"ground_truth": "7"}}]),
+        ("aime.jsonl", [{"id": 60, "problem": "Sum?", "solution": "Long.", "answer": "7", "url": "", "year": "2024"}]),
         ("a=b.csv", "\ufeffID, Question ,ANSWER\r\n1,Sum?,7\r\n,,\r\n"),
         ("a.csv", "question,answer\nSum?,7\nTotal,7\n"),
     ],

@@ -104,7 +104,7 @@ def test_traces_show_the_entropy_and_what_the_lm_head_reads_from_each_latent(run
 def test_the_summary_names_the_model_prompt_settings_and_versions(runs_by_mode, saved):
     run = runs_by_mode["zeros"]
     summary = json.loads((run.folder / "summary.json").read_text())
-    assert summary["format_version"] == 1
+    assert summary["format_version"] == 2
     assert summary["model"]["name"] == saved.folder
     assert summary["prompt"] == cases.chat(saved.tokenizer)("{question}")
     assert summary["settings"]["mode"] == "zeros"

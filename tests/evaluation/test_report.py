@@ -4,9 +4,7 @@ import json
 import sys
 from html.parser import HTMLParser
 
-import pytest
-
-from hyrea_plugins.evaluation.metrics import wilson_interval
+from hyrea_plugins.evaluation.charts import Chart
 from tests.support import tiny
 from tests.support.evaluating import evaluate, hyrea
 
@@ -29,11 +27,14 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.mark.parametrize(
-    ("proportion", "count", "expected"), [(0, 10, (0, 0.2775)), (0.5, 100, (0.4038, 0.5962)), (1, 40, (0.9124, 1))]
-)
-def test_wilsons_interval(proportion, count, expected):
-    assert wilson_interval(proportion, count) == pytest.approx(expected, abs=1e-4)
+def test_the_axes_fit_the_data():
+    chart = Chart.around([(4100, 81.5), (7900, 88)], 560, 320)
+    assert (chart.x_ticks[0], chart.x_ticks[-1]) == (4000, 8000)
+    assert (chart.y_ticks[0], chart.y_ticks[-1]) == (80, 88)
+    assert (chart.x(4000), chart.y(88)) == (chart.left, chart.top)
+
+    one_point = Chart.around([(20, 0)], 560, 320)
+    assert (one_point.x(20), one_point.y(0)) == (one_point.left, one_point.bottom)
 
 
 def test_text_stays_text_in_the_report(checkpoint, tmp_path):

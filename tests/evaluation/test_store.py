@@ -1,7 +1,9 @@
 """Stopping and resuming runs, and keeping different runs apart."""
 
 import json
+import math
 import shutil
+from dataclasses import replace
 from itertools import islice
 
 import pytest
@@ -9,21 +11,7 @@ from filelock import FileLock
 
 from hyrea_plugins.evaluation.transformers_engine import TransformersEngine
 from tests.support import tiny
-from tests.support.evaluating import evaluate, hyrea, responses
-
-
-@pytest.fixture
-def request_counts(monkeypatch):
-    """How many requests each call of the engine got."""
-    counts = []
-    original = TransformersEngine.generate
-
-    def counting_generate(engine, requests, settings):
-        counts.append(len(requests))
-        return original(engine, requests, settings)
-
-    monkeypatch.setattr(TransformersEngine, "generate", counting_generate)
-    return counts
+from tests.support.evaluating import ENGINES, QUESTIONS, evaluate, hyrea, responses
 
 
 def test_a_stopped_run_answers_only_what_is_missing(checkpoint, tmp_path, request_counts):
@@ -31,9 +19,10 @@ def test_a_stopped_run_answers_only_what_is_missing(checkpoint, tmp_path, reques
     shutil.rmtree(tmp_path / "out")
     original = TransformersEngine.generate
 
-    def interrupted_generate(*args):
-        yield from islice(original(*args), 5)
-        raise KeyboardInterrupt
+    def interrupted_generate(engine, requests, settings):
+        yield from islice(original(engine, requests, settings), 5)
+        if len(requests) > 5:
+            raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TransformersEngine, "generate", interrupted_generate)
@@ -58,7 +47,7 @@ def test_other_settings_never_share_responses(checkpoint, tmp_path, request_coun
     changes = [[], ["--max-tokens", 9], ["--temperature", 1], ["--temperature", 1, "--seed", 1], ["--system", "Be."]]
     for options in changes:
         evaluate(tmp_path, model, *options, questions=["One?", "Two?"])
-    evaluate(tmp_path, model, questions=["One?", "Three?"])
+    evaluate(tmp_path, model, questions=["Two?", "Three?"])
     tiny.save(model, *tiny.hyrea_model(latents_per_span=2, banned_bias=-16.0))  # other weights in the same folder
     runs = evaluate(tmp_path, model, questions=["One?", "Two?"])
 
@@ -79,7 +68,7 @@ def test_a_run_that_is_in_use_is_left_alone(checkpoint, tmp_path, capsys):
     ("file_name", "old", "new", "cause"),
     [
         ("responses.jsonl", '"row"', "", "is damaged"),
-        ("summary.json", '"format_version": 1', '"format_version": 2', "written by a newer"),
+        ("summary.json", '"format_version": 2', '"format_version": 3', "written by a newer"),
     ],
 )
 def test_a_run_that_cannot_be_read_is_left_alone(checkpoint, tmp_path, capsys, file_name, old, new, cause):
@@ -90,3 +79,41 @@ def test_a_run_that_cannot_be_read_is_left_alone(checkpoint, tmp_path, capsys, f
     evaluate(tmp_path, checkpoint, status=1)
     assert cause in capsys.readouterr().err
     assert path.read_text() == changed
+
+
+def test_more_problems_and_more_samples_generate_only_what_is_new(checkpoint, tmp_path, request_counts):
+    evaluate(tmp_path, checkpoint, "--temperature", 1, "--limit", 3)
+    evaluate(tmp_path, checkpoint, "--temperature", 1)
+    *_, grown = evaluate(tmp_path, checkpoint, "--temperature", 1, "--samples", 2)
+    assert request_counts == [3, 5, 8]
+
+    shutil.rmtree(tmp_path / "out")
+    (at_once,) = evaluate(tmp_path, checkpoint, "--temperature", 1, "--samples", 2, "--batch-size", 16)
+    texts = {key: result.response for key, result in at_once.samples.items()}
+    assert texts == {key: result.response for key, result in grown.samples.items()}
+    assert len(set(texts.values())) > len(QUESTIONS)
+
+
+def test_a_larger_browse_adds_traces_and_changes_no_result(checkpoint, tmp_path, request_counts, capsys):
+    (before,) = evaluate(tmp_path, checkpoint, "--browse", 1)
+    before.samples[3, 1] = replace(before.samples[3, 1], response="As rounding once had it.")
+    before.save_responses()
+
+    (after,) = evaluate(tmp_path, checkpoint, "--browse", 4)
+    assert request_counts == [8, 3]
+    assert sorted(row for row, result in after.results.items() if result.trace) == [1, 2, 4]
+    assert responses(after) == responses(before)
+    assert "1 stored responses came out differently" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_model_with_nan_weights_is_named_and_the_others_are_reported(checkpoint, tmp_path, capfd, engine):
+    model, tokenizer = tiny.plain_model()
+    model.model.norm.weight.data.fill_(math.nan)
+    broken = tiny.save(tmp_path / "broken", model, tokenizer)
+    good = [f"Good={checkpoint}"] if engine == "transformers" else []
+    evaluate(tmp_path, broken, *good, "--browse", 0, "--temperature", 1, engine=engine, status=1)
+    output = capfd.readouterr()
+    assert f"The output of {broken} is NaN" in output.err
+    assert ("\nGood  " in output.out) == bool(good)
+    assert [path.read_text() for path in tmp_path.glob("out/*broken*/responses.jsonl")] == [""]
