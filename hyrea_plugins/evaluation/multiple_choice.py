@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 from ..data.tables import Table
 from ..errors import HyReaError
-from ..reward.answers import boxed_answer
+from ..reward.answers import MAX_ANSWER_LENGTH, boxed_answer
+from ..reward.choices import read_choice
+from ..reward.notation import tidy
+from ..reward.plain_verdict import same_text
 
 _GPQA_COLUMNS = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
 _REFERS_TO_OTHER_CHOICES = re.compile(
     r"(?i:\b(?:the above|(?:all|none|both|neither) of th[eo]se)\b)"  # "None of these"
     r"|(?<!\w)\(?[A-Da-d]\)?,? (?:and|n?or|&) \(?[A-Da-d]\b"  # "A and B", "(a) or (b)"
 )
-_LATEX_MARKUP = re.compile(r"\\(?:text|math)[a-z]*|\\[ ,;]|[{}$]")
-_CHOSEN_LETTER = re.compile(r"\(?(?P<letter>[A-Z])(?:[.:)].*)?", re.DOTALL)
-_SECOND_LETTER = re.compile(r"(?:,|\band|\bor) ?\([A-Z]\)")  # as in "(B) or (C)"
+_LISTED_CHOICE = re.compile(r"^([A-Z])\. (.*)", re.MULTILINE)
 
 
 class Choices(NamedTuple):
@@ -51,7 +52,8 @@ def read_mmlu_choices(source: str, choice_cells: list[Any], answers: list[Any]) 
         where = f"Row {row} of {source}"
         texts = _parse_texts(cell, where)
         correct_index = _parse_answer(answer, len(texts), where)
-        can_shuffle = not any(_REFERS_TO_OTHER_CHOICES.search(text) for text in texts)
+        plain_texts = [" ".join(text.split()) for text in texts]  # such as with no-break spaces
+        can_shuffle = not any(_REFERS_TO_OTHER_CHOICES.search(text) for text in plain_texts)
         choices.append(Choices(texts, correct_index, can_shuffle))
     return choices
 
@@ -102,8 +104,17 @@ def _format_question(question: Any, choices: Choices, seed: str) -> tuple[Any, s
     return prompt, LETTERS[order.index(choices.correct_index)]
 
 
-def is_correct_choice(response: str, letter: str) -> bool:
-    """Whether the response's box holds that letter and no other, perhaps as `(B)`, `\\text{B}` or `B. its text`."""
-    answer = _LATEX_MARKUP.sub("", boxed_answer(response) or "").strip()
-    match = _CHOSEN_LETTER.fullmatch(answer)
-    return match is not None and match["letter"] == letter and not _SECOND_LETTER.search(answer)
+def is_correct_choice(response: str, letter: str, question: str = "") -> bool:
+    """Whether the response's box holds that letter and no other, perhaps as `(B)`, `\\text{B}` or `B. its text`.
+
+    `question` lists the choices. With it, a choice's own text may name letters, and another choice's text is wrong.
+    """
+    answer = boxed_answer(response) or ""
+    choice = read_choice(tidy(answer)) if len(answer) <= MAX_ANSWER_LENGTH else None
+    if choice is None or choice.letter != letter:
+        return False
+    listed_texts = dict(_LISTED_CHOICE.findall(question))  # the listing comes last, so its lines win
+    letters_with_that_text = [key for key, text in listed_texts.items() if same_text(tidy(text), choice.text)]
+    if choice.text and letters_with_that_text:
+        return letter in letters_with_that_text
+    return not choice.names_another

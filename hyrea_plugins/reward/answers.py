@@ -4,13 +4,20 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..method.thinking import find_thinking
+from .brackets import brace_pairs, has_balanced_braces
 from .notation import DASHES
 
 MAX_ANSWER_LENGTH = 4000  # characters
 
 _BOX_COMMAND = re.compile(r"\\(?:boxed|fbox)(?![A-Za-z])\s*")
-_BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)  # an escape is matched so that \{ is not taken for a brace
 _UNBRACED_CONTENT = re.compile(r"-?\d+(?:\.\d+)?|\w")  # the 4.5 of \boxed 4.5, or the x of \boxed x
+
+# What stands between two boxes of one answer, as in `$x = \boxed{4}$ and $y = \boxed{11}$`, is at most this.
+_MAX_GAP = 80  # characters
+_MARKUP = re.compile(r"\\(?:text[a-z]*|q?quad|[,;!\\ ()\[\]])|[${}*]")
+_NAME_BEFORE_BOX = re.compile(r"(?<![\w\\^+*/-])(?<![+*/-] )[A-Za-z](?:_\w|_\{\w+\})?(?:\(\w\))? ?= ?$")
+_CONNECTIVE = re.compile(r"[,;]? ?(?:or|and|[a-z]+ and)?")
 
 _GSM8K_PREFIX = "####"
 _METAMATH_PREFIX = "The answer is:"
@@ -25,67 +32,83 @@ _ANSWER_LINE = re.compile(
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")  # GSM8K's <<2*3=6>>
 
+# How else a gold that is a solution may end. The cold start leaves these as they are, since a user may have meant them.
+_OTHER_ENDING = re.compile(
+    r"""
+      <answer> (?P<tagged> (?: (?! <answer> ) . )* ) </answer> $
+    | (?: \b (?i: answer (?: [ ]is\b :? | \** [ ]? [:=] ) | ans: ) | (?: ^ | \n | \.[ ] ) A: (?= [ ]* [-$\d] ) )
+      [*\s]* (?P<labelled> (?: (?! (?i: answer ) ) [^\n] )+ ) $
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
 _NO_ANSWER = re.compile(
     rf"""
-      (?: \\text | \\mathrm | [\s${{}}.,?{DASHES}-] )*    # nothing but markup and punctuation
-    | nan | null | \#?n/a | <na>                          # what a table has in a cell with no value
-    | \# [a-z/0]+ [!?]                                    # a spreadsheet's error, such as #DIV/0!
+      (?: \\text | \\mathrm | \\q?quad | [\s${{}}.,?{DASHES}-] )*    # nothing but markup and punctuation
+    | nan | null | \#?n/a | <na>                                     # what a table has in a cell with no value
+    | \# [a-z/0]+ [!?]                                               # a spreadsheet's error, such as #DIV/0!
+    | [$€£]? [ ]? \( [ ]? [\d.]+ %? [ ]? \) %?                       # a spreadsheet's -7, or else a plain 7: (7)
+    | [$€£] [ ]? \( [\d.,]+ \) | \( [$€£] [\d.,]+ \)
+    | [$€£]? [\d.,]+ %? [ ]? [{DASHES}-]                             # 7-
     """,
     re.VERBOSE | re.IGNORECASE,
 )
 _WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")  # but not a LaTeX command
 _SENTENCE_BREAK = re.compile(r"[.!?]\s+[A-Z][a-z]")
-# A gold with more words than this is prose: a solution that never gives its answer.
+# A text with more words than this is prose.
 _MAX_WORDS = 20
 _MAX_WORDS_WITH_SENTENCE_BREAK = 3
+_PART_OF_AN_ANSWER = re.compile(r"\\(?:text[a-z]*|mbox|mathrm|begin|end) ?\{[^{}]*\}|\b(?:and|or)\b|, (?:where|for) .*")
+_REASONING = re.compile(  # signs of prose in a shorter text, once the pattern above is taken out of it
+    r"""
+      \b (?i: because | since | so | then | therefore | thus | hence | which | we | answer ) \b [ ,:]
+    | ^ [A-Za-z]{2,} ,? [ ] (?: \S+ [ ] )* [a-z]{2,} [ ] \D* \d          # Tom has 11
+    | \d \$? (?: [ ] [a-z]+ ){3} (?: [ ] [a-z]{2,} ){2}                  # 11 apples are left in the basket
+    | \d \$? (?: [,;] [ ] | [ ] [(-] [ ]? ) [A-Za-z]{2,} [ ] \w          # 11, see above
+    | [\d}$)] \. \s+ [A-Z][a-z]                                          # 11. Check
+    | = [^\n\\,]* \n | << | </ | \#\#\#\#                                # lines of working, and their markup
+    """,
+    re.VERBOSE,
+)
 
 
 class Box(NamedTuple):
-    """Where the content of a `\\boxed{}` starts and ends in a text."""
+    """Where the content of a `\\boxed{}` starts and ends in a text, and where its command starts."""
 
     start: int
     end: int
+    command_start: int
 
 
 def last_box(text: str) -> Box | None:
-    """Finds the last `\\boxed{}`. Returns None if there is none, or if it is never closed."""
-    commands = list(_BOX_COMMAND.finditer(text))
-    if not commands:
-        return None
-    start = commands[-1].end()
-    if not text.startswith("{", start):
-        content = _UNBRACED_CONTENT.match(text, start)
-        return Box(content.start(), content.end()) if content else None
-    depth = 0
-    for match in _BRACE_OR_ESCAPE.finditer(text, start):
-        if match[0] == "{":
-            depth += 1
-        elif match[0] == "}":
-            depth -= 1
-            if depth == 0:
-                return Box(start + 1, match.start())
-    return None
+    """Finds the last `\\boxed{}` that is inside no other. Returns None if there is none, or if it is never closed."""
+    boxes = _boxes(text)
+    return boxes[-1] if boxes else None
 
 
 def boxed_answer(text: str) -> str | None:
-    """Returns the content of the last `\\boxed{}`, or None if that box is missing, unclosed or empty."""
-    box = last_box(text)
-    if box is None:
-        return None
-    return text[box.start : box.end].strip() or None
+    """Returns what the last `\\boxed{}` after the thinking holds, or None if that box is missing, unclosed or empty.
+
+    Boxes that only a comma, `and` or `or` parts from the last one belong to the answer, which is then a list.
+    """
+    while thinking := find_thinking(text):
+        text = text[thinking.end + len(thinking.tags.closing) :]
+    return _last_boxed_list(text)
 
 
 def box_final_answer(solution: str) -> str:
     """Rewrites a closing `#### 7` or `The answer is: 7` as a boxed answer, and drops GSM8K's calculator notes.
 
-    Any other solution stays as it is.
+    Any other solution stays as it is, as does one whose answer runs on into prose.
     """
     body, answer = _split_off_answer(solution.rstrip())
     if answer is None:
         return solution
+    answer = _last_boxed_list(answer) or answer.removesuffix(".").replace(r"\$", "").replace("$", "")
+    if _is_prose(answer):
+        return solution
     body, _ = _split_off_answer(body)  # MetaMathQA writes both forms
     body = _CALCULATOR_NOTE.sub("", body)
-    answer = boxed_answer(answer) or answer.removesuffix(".").replace(r"\$", "").replace("$", "")
     return f"{body}\nThe answer is \\boxed{{{answer}}}.".lstrip("\n")
 
 
@@ -103,8 +126,56 @@ def gold_answer(gold: object) -> str:
         return ""
     answer = box_final_answer(str(gold).strip())
     if _BOX_COMMAND.search(answer):
-        answer = boxed_answer(answer) or ""
+        answer = _last_boxed_list(answer) or ""
+    elif ending := _OTHER_ENDING.search(answer[-MAX_ANSWER_LENGTH:]):
+        answer = (ending["tagged"] or ending["labelled"] or "").strip().removesuffix(".").strip("*")
     return answer if _is_readable(answer) else ""
+
+
+def _boxes(text: str) -> list[Box]:
+    """The outermost boxes, or none if the last one is never closed."""
+    commands = list(_BOX_COMMAND.finditer(text))
+    if not commands:
+        return []
+    offset = commands[0].start()
+    closing_braces = brace_pairs(text[offset:])
+    boxes: list[Box] = []
+    for command in commands:
+        start = command.end()
+        if boxes and start <= boxes[-1].end:
+            continue
+        if start - offset in closing_braces:
+            boxes.append(Box(start + 1, closing_braces[start - offset] + offset, command.start()))
+        elif content := _UNBRACED_CONTENT.match(text, start):
+            boxes.append(Box(start, content.end(), command.start()))
+        elif command is commands[-1]:
+            return []
+    return boxes
+
+
+def _last_boxed_list(text: str) -> str | None:
+    boxes = _boxes(text)
+    if not boxes:
+        return None
+    last_content = text[boxes[-1].start : boxes[-1].end].strip()
+    contents = set()
+    pieces = []  # from the last to the first
+    for index in reversed(range(len(boxes))):
+        box = boxes[index]
+        gap = text[boxes[index - 1].end if index else 0 : box.command_start]
+        name = _NAME_BEFORE_BOX.search(gap[-_MAX_GAP:])
+        content = text[box.start : box.end].strip()
+        contents.add(content)
+        pieces.append(name[0] + content if name else content)
+        if index == 0 or len(gap) > _MAX_GAP:
+            break
+        connective = " ".join(_MARKUP.sub(" ", gap[: name.start()] if name else gap).split())
+        if not _CONNECTIVE.fullmatch(connective):
+            break
+        pieces.append(" or " if connective.endswith("or") or not connective else ", ")
+    if len(contents) == 1 or not last_content:
+        return last_content or None
+    return "".join(reversed(pieces))
 
 
 def _split_off_answer(text: str) -> tuple[str, str | None]:
@@ -122,8 +193,12 @@ def _split_off_answer(text: str) -> tuple[str, str | None]:
 def _is_readable(answer: str) -> bool:
     if len(answer) > MAX_ANSWER_LENGTH or "\N{REPLACEMENT CHARACTER}" in answer or _NO_ANSWER.fullmatch(answer):
         return False
-    braces = _BRACE_OR_ESCAPE.findall(answer)
-    if braces.count("{") != braces.count("}"):
-        return False
-    max_words = _MAX_WORDS_WITH_SENTENCE_BREAK if _SENTENCE_BREAK.search(answer) else _MAX_WORDS
-    return len(_WORD.findall(answer)) <= max_words
+    return has_balanced_braces(answer) and not _is_prose(answer)
+
+
+def _is_prose(text: str) -> bool:
+    """Whether the text is, or runs on into, sentences that a box would not hold."""
+    max_words = _MAX_WORDS_WITH_SENTENCE_BREAK if _SENTENCE_BREAK.search(text) else _MAX_WORDS
+    if len(_WORD.findall(text)) > max_words:
+        return True
+    return _REASONING.search(_PART_OF_AN_ANSWER.sub("", text)) is not None

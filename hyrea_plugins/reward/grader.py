@@ -19,21 +19,16 @@ def is_correct(response: str, gold: object) -> bool:
     return bool(grade(response, gold))
 
 
-def grade(response: str, gold: object, grader: str | None = None, seconds: float = GRADER_SECONDS) -> bool | None:
-    """Returns the verdict of `is_correct`, or None if time or memory ran out.
-
-    `grader` names a user's function to ask instead, as `module:function` or `file.py:function`.
-    """
-    if grader is not None:
-        return pool.call(grader, seconds, response, str(gold))
+def grade(response: str, gold: object, *, seconds: float = GRADER_SECONDS) -> bool | None:
+    """Returns the verdict of `is_correct`, or None if time or memory ran out."""
     expected = gold_answer(gold)
     answer = boxed_answer(response)
     if not expected:
         raise HyReaError(f"The gold answer {gold!r:.200} is empty or unreadable, so nothing can be graded against it.")
-    if answer == expected:
-        return True
     if answer is None or len(answer) > MAX_ANSWER_LENGTH:
         return False
+    if answer.replace(", ", ",") == expected.replace(", ", ","):  # also where 45,135 is a list and not a number
+        return True
     expected = tidy(expected)
     answer = tidy(answer)
     verdict = plain_verdict(expected, answer)
