@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from hyrea_plugins.method.spec import Spec
 from hyrea_plugins.reward.function import RewardFunction
+from hyrea_plugins.reward.grader import GRADER_VERSION
 
 from .options import GrpoOptions
 
@@ -28,9 +29,20 @@ class GrpoJob:
     spec: Spec
     max_response_length: int
     top_p: float  # of the training rollouts
+    saved_stop_ids: tuple[int, ...] = ()  # from the model's generation config
+    uses_recipe_reward: bool = False  # whether the recipe's own reward function scores the responses
+
+    @property
+    def grader_version(self) -> int | None:
+        """The version of the built-in grader, or None if the run does not use it."""
+        return None if self.uses_recipe_reward or self.options.grader else GRADER_VERSION
+
+    def stop_ids(self, tokenizer: PreTrainedTokenizerBase) -> list[int]:
+        """The tokens that end a response, for the rollout, the response mask and the reward alike."""
+        return sorted({*self.saved_stop_ids, tokenizer.eos_token_id} - {None})
 
     def reward_function(self, tokenizer: PreTrainedTokenizerBase) -> RewardFunction:
-        return RewardFunction(tokenizer, self.spec, self.options, self.max_response_length)
+        return RewardFunction(tokenizer, self.spec, self.options, self.max_response_length, self.stop_ids(tokenizer))
 
 
 def attach_job(job: GrpoJob, *configs: object) -> None:

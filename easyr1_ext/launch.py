@@ -1,9 +1,11 @@
 """What both trainers do for a HyRea job on the driver, before any worker starts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from transformers import PretrainedConfig
+from transformers import AutoTokenizer, GenerationConfig, PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.method.spec import Spec, find_spec
@@ -12,6 +14,11 @@ from hyrea_plugins.utils.frameworks import check_version
 
 from .cluster import check_nodes_when_ray_starts
 from .job import GrpoJob
+from .options import GrpoOptions
+
+# The options that act only on HyRea's own reward, and those that act only on a recipe's.
+_HYREA_REWARD_OPTIONS = ("accuracy_weight", "format_weight", "require_box", "grader", "grader_seconds")
+_RECIPE_REWARD_OPTIONS = ("accuracy_key", "full_score")
 
 
 def read_model_spec(model_path: str | None, *, is_hyrea_recipe: bool) -> Spec | None:
@@ -36,30 +43,67 @@ def read_model_spec(model_path: str | None, *, is_hyrea_recipe: bool) -> Spec | 
     return spec
 
 
+def read_stop_ids(model_path: str) -> tuple[int, ...]:
+    """The stop tokens in the model's generation config, or in its config if it has none."""
+    path = Path(model_path).expanduser()
+    try:
+        saved = GenerationConfig.from_pretrained(path).eos_token_id
+    except OSError:
+        config, _ = PretrainedConfig.get_config_dict(path)
+        saved = config.get("eos_token_id")
+    return (saved,) if isinstance(saved, int) else tuple(saved or ())
+
+
 def preflight(job: GrpoJob, conflicts: Iterable[str]) -> None:
     """Stops the job if its recipe has conflicts, or if vLLM's version, the grader or a Ray node fails its check.
 
     Each conflict is a message that says what is wrong and what to do. All of them are reported at once.
     """
-    bullets = "".join(f"\n- {conflict}" for conflict in conflicts)
+    bullets = "".join(f"\n- {conflict}" for conflict in [*conflicts, *_option_conflicts(job)])
     if bullets:
         raise HyReaError(f"HyRea cannot run this recipe:{bullets}")
     check_version("vllm")
-    GraderProcess(job.options.grader, job.options.grader_seconds).check()
+    if not job.uses_recipe_reward:
+        GraderProcess(job.options.grader, job.options.grader_seconds).check()
     check_nodes_when_ray_starts()
 
 
-def shared_conflicts(estimator: str, temperature: float, model_path: str, tokenizer_path: str | None) -> Iterator[str]:
+def _option_conflicts(job: GrpoJob) -> Iterator[str]:
+    """The `hyrea:` options that are set, although the reward in use would not read them."""
+    if job.uses_recipe_reward:
+        names = _HYREA_REWARD_OPTIONS
+        cause = "the recipe's own reward function or data_source scores the responses"
+    else:
+        names = _RECIPE_REWARD_OPTIONS
+        cause = "the recipe has no reward function of its own"
+    defaults = GrpoOptions()
+    for name in names:
+        if getattr(job.options, name) != getattr(defaults, name):
+            yield f"hyrea.{name} would be ignored, since {cause}. Remove it."
+
+
+def shared_conflicts(temperature: float, model_path: str, tokenizer_path: str | None) -> Iterator[str]:
     """The conflicts that a recipe can have under either trainer."""
-    if estimator not in ("grpo", "rloo"):
-        yield (
-            "algorithm.adv_estimator must be grpo or rloo: the others need a critic, a second rollout, or a reward at "
-            "each token."
-        )
     if temperature <= 0:
         yield "The rollout's temperature must be above 0, or a group's responses would all be the same."
     if tokenizer_path not in (None, model_path):
         yield "The model's own tokenizer holds the markers and the training prompt. Remove tokenizer_path."
+
+
+def template_conflicts(
+    setting: str, model_path: str, trust_remote_code: bool, template_options: Mapping[str, Any]
+) -> Iterator[str]:
+    """Refuses a `setting` that changes the prompt. `template_options` is what it passes to `apply_chat_template`."""
+    tokenizer = AutoTokenizer.from_pretrained(Path(model_path).expanduser(), trust_remote_code=trust_remote_code)
+    messages = [{"role": "user", "content": "What is 1 + 1?"}]
+    render = functools.partial(tokenizer.apply_chat_template, messages, add_generation_prompt=True, tokenize=False)
+    saved_prompt = render()
+    new_prompt = render(**template_options)
+    if new_prompt != saved_prompt:
+        yield (
+            f"{setting} would ask in other words than the cold start did, and than evaluation and serving will: "
+            f"{new_prompt!r:.300} in place of {saved_prompt!r:.300}. Remove it, or run the cold start with that prompt."
+        )
 
 
 def absolute_if_local(source: str) -> str:

@@ -18,6 +18,7 @@ from hyrea_plugins.vllm_plugin import recorder
 from ..job import find_job
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
     from verl.protocol import DataProto
     from verl.workers.rollout import RolloutConfig
     from vllm import LLM, RequestOutput, SamplingParams
@@ -36,24 +37,30 @@ def rollout_class(base: Any) -> type:
 
     class HyReaRollout(base):
         inference_engine: LLM | RecordingEngine
-        _is_hyrea_job = False
+        _stop_ids: list[int] | None = None  # None in a stock job
 
-        def __init__(self, model_path: str, config: RolloutConfig, *args: Any, **kwargs: Any) -> None:
-            if find_job(config) is None:
-                super().__init__(model_path, config, *args, **kwargs)
+        def __init__(
+            self, model_path: str, config: RolloutConfig, tokenizer: PreTrainedTokenizerBase, *args: Any, **kwargs: Any
+        ) -> None:
+            job = find_job(config)
+            if job is None:
+                super().__init__(model_path, config, tokenizer, *args, **kwargs)
                 return
             module = sys.modules[base.__module__]
             # vLLM then reports log-probabilities after the temperature, as the actor's are.
             make_llm = functools.partial(module.LLM, logprobs_mode="processed_logprobs")
             with mock.patch.object(module, "LLM", make_llm):
-                super().__init__(model_path, config, *args, **kwargs)
+                super().__init__(model_path, config, tokenizer, *args, **kwargs)
             self.inference_engine = RecordingEngine(self.inference_engine)
-            self._is_hyrea_job = True
+            self._stop_ids = job.stop_ids(tokenizer)
 
-        def generate_sequences(self, *args: Any, **kwargs: Any) -> DataProto:
-            output = super().generate_sequences(*args, **kwargs)
-            if self._is_hyrea_job:
-                _add_extras(output, self.inference_engine.pop_extras())
+        def generate_sequences(self, prompts: DataProto, *args: Any, **kwargs: Any) -> DataProto:
+            if self._stop_ids is None:
+                return super().generate_sequences(prompts, *args, **kwargs)
+            # The response mask ends at these. EasyR1's own list lacks the tokenizer's, at which vLLM also stops.
+            prompts.meta_info["eos_token_id"] = self._stop_ids
+            output = super().generate_sequences(prompts, *args, **kwargs)
+            _add_extras(output, self.inference_engine.pop_extras())
             return output
 
     return HyReaRollout

@@ -10,9 +10,18 @@ from typing import TYPE_CHECKING, Any
 from hyrea_plugins.utils.frameworks import check_version
 
 from ..job import GrpoJob, attach_job
-from ..launch import absolute_if_local, absolute_sources, preflight, read_model_spec, shared_conflicts
+from ..launch import (
+    absolute_if_local,
+    absolute_sources,
+    preflight,
+    read_model_spec,
+    read_stop_ids,
+    shared_conflicts,
+    template_conflicts,
+)
 from ..options import read_options
 from ..resume import claim_folder
+from .reward_settings import adapt_reward_settings, algorithm_conflicts, reward_conflicts, uses_recipe_reward
 from .table_check import check_table
 
 if TYPE_CHECKING:
@@ -41,13 +50,21 @@ def start_job(config: DictConfig) -> GrpoJob | None:
     options = read_options(section)
     check_version("verl")
     rollout = config.actor_rollout_ref.rollout
-    job = GrpoJob(options, spec, rollout.response_length, rollout.top_p)
+    job = GrpoJob(
+        options=options,
+        spec=spec,
+        max_response_length=rollout.response_length,
+        top_p=rollout.top_p,
+        saved_stop_ids=read_stop_ids(model_path),
+        uses_recipe_reward=uses_recipe_reward(config),
+    )
     preflight(job, _conflicts(config))
     check_table()
     _make_paths_absolute(config)
+    adapt_reward_settings(config)
     trainer = config.trainer
     resume_from = trainer.resume_from_path if trainer.resume_mode == "resume_path" else None
-    claim_folder(trainer.default_local_dir, resume_from, model_path, "trainer.default_local_dir")
+    claim_folder(trainer.default_local_dir, resume_from, model_path, "trainer.default_local_dir", job.grader_version)
     attach_job(job, config)
     return job
 
@@ -64,10 +81,12 @@ def _make_paths_absolute(config: DictConfig) -> None:
 def _conflicts(config: DictConfig) -> Iterator[str]:
     model = config.actor_rollout_ref.model
     temperature = config.actor_rollout_ref.rollout.temperature
-    yield from shared_conflicts(config.algorithm.adv_estimator, temperature, model.path, model.tokenizer_path)
+    yield from algorithm_conflicts(config)
+    yield from shared_conflicts(temperature, model.path, model.tokenizer_path)
     yield from _rollout_conflicts(config)
     yield from _training_conflicts(config)
-    yield from _reward_conflicts(config)
+    yield from _prompt_conflicts(config)
+    yield from reward_conflicts(config)
 
 
 def _rollout_conflicts(config: DictConfig) -> Iterator[str]:
@@ -91,11 +110,17 @@ def _rollout_conflicts(config: DictConfig) -> Iterator[str]:
         yield "A rollout is one turn, with no tools. Turn rollout.multi_turn.enable off."
     if any(config.skip[name].enable for name in ("rollout", "rollout_tq", "async_rollout")):
         yield "Saved rollouts would bring the latents of other weights. Turn the options under `skip` off."
-    if model.custom_chat_template or config.data.apply_chat_template_kwargs:
-        yield (
-            "model.custom_chat_template and data.apply_chat_template_kwargs would ask in other words than the cold "
-            "start did. Remove them."
-        )
+
+
+def _prompt_conflicts(config: DictConfig) -> Iterator[str]:
+    model = config.actor_rollout_ref.model
+    options = dict(config.data.apply_chat_template_kwargs or {})
+    settings = ["data.apply_chat_template_kwargs"] if options else []
+    if model.custom_chat_template:
+        options["chat_template"] = model.custom_chat_template
+        settings.append("model.custom_chat_template")
+    if settings:
+        yield from template_conflicts(" with ".join(settings), model.path, model.trust_remote_code, options)
 
 
 def _training_conflicts(config: DictConfig) -> Iterator[str]:
@@ -113,11 +138,11 @@ def _training_conflicts(config: DictConfig) -> Iterator[str]:
     if _splits_rows(actor) or _splits_rows(reference) or actor.use_prefix_grouper:
         yield "Replay needs whole rows. Set ulysses_sequence_parallel_size to 1, and turn use_prefix_grouper off."
     correction = config.algorithm.get("rollout_correction")
-    bypasses_actor = correction and correction.get("bypass_mode")
+    bypasses_actor = (correction and correction.get("bypass_mode")) or actor.policy_loss.loss_mode == "bypass_mode"
     if not rollout.calculate_log_probs or rollout.logprobs_mode != "processed_logprobs" or bypasses_actor:
         yield (
             "Each step compares the rollout's log-probabilities with the actor's. Keep rollout.calculate_log_probs on, "
-            "rollout.logprobs_mode at processed_logprobs, and rollout_correction.bypass_mode off."
+            "rollout.logprobs_mode at processed_logprobs, and bypass_mode off, as rollout_correction and as loss_mode."
         )
 
 
@@ -125,17 +150,3 @@ def _splits_rows(policy: DictConfig) -> bool:
     """Whether the actor or the reference uses Ulysses sequence parallelism, which verl reads from two places."""
     sections = (policy, policy.get("fsdp_config", {}))
     return any(section.get("ulysses_sequence_parallel_size", 1) > 1 for section in sections)
-
-
-def _reward_conflicts(config: DictConfig) -> Iterator[str]:
-    if config.algorithm.use_kl_in_reward:
-        yield (
-            "A KL penalty in the reward would count forced tokens. Use actor.use_kl_loss in place of "
-            "algorithm.use_kl_in_reward."
-        )
-    reward = config.reward
-    if reward.custom_reward_function.path or config.custom_reward_function.path or reward.reward_model.enable:
-        yield (
-            "HyRea's reward would be used in place of the custom reward function or reward model. Remove that; "
-            "hyrea.grader names a grader of your own."
-        )

@@ -25,9 +25,12 @@ class HyReaEngine(FSDPEngineWithLMHead):
 
 
 def _recorded_latents(micro_batch: TensorDict) -> list[RecordedLatents | None]:
-    """Each row's latents. The rows that verl pads a batch with get None: their `extra_fields` are a real row's."""
+    """Each row's latents. The rows that verl pads a batch with get None: their `extra_fields` are a real row's.
+
+    Only padding has an empty `loss_mask`. Rejection sampling can empty the `response_mask` of a real row too.
+    """
     latents = []
-    for entry, response_mask in zip(micro_batch["extra_fields"], micro_batch["response_mask"].unbind(), strict=True):
+    for entry, loss_mask in zip(micro_batch["extra_fields"], micro_batch["loss_mask"].unbind(), strict=True):
         extra_fields = entry if isinstance(entry, dict) else entry.data  # tensordict may wrap it in `NonTensorData`
-        latents.append(extra_fields.get(LATENTS_KEY) if response_mask.any() else None)
+        latents.append(extra_fields.get(LATENTS_KEY) if loss_mask.any() else None)
     return latents

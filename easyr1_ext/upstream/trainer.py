@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsFloat
+
+import numpy as np
 
 from hyrea_plugins.errors import HyReaError
 
 from ..audit import Rollouts, audit
 from ..job import GrpoJob, find_job
-from ..problems import prepare_files
+from ..problems import Row, prepare_files
 from ..resume import keep_log
 from .config import start_job
+from .reward_settings import has_verls_layout
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
     from transfer_queue import KVBatchMeta
     from verl.trainer.ppo.v1.trainer_base import PPOTrainer
-
-    from hyrea_plugins.data.problems import Problem
 
 
 def init_dataloader(original: Callable[..., None]) -> Callable[..., None]:
@@ -35,8 +37,7 @@ def init_dataloader(original: Callable[..., None]) -> Callable[..., None]:
         if job is None:  # a stock job, or a launch that did not go through our `validate_config`
             job = start_job(config)
         if job is not None:
-            config.data.train_files, config.data.val_files = prepare_files(config.data, job.options, _verl_row)
-            config.data.prompt_key = "prompt"
+            _prepare_data(config, job)
             if "file" in config.trainer.logger:  # here, since this process is the one that opens the file
                 keep_log(_file_logger_path(config.trainer))
         original(trainer, *args, **kwargs)
@@ -44,11 +45,20 @@ def init_dataloader(original: Callable[..., None]) -> Callable[..., None]:
     return init
 
 
-def _verl_row(problem: Problem) -> dict[str, object]:
+def _prepare_data(config: DictConfig, job: GrpoJob) -> None:
+    data = config.data
+    if has_verls_layout(config):
+        print("HyRea: there is no data.answer_key, so verl reads and scores the data itself, and none is held out.")
+        return
+    data.train_files, data.val_files = prepare_files(data, job, _lay_out, with_columns=job.uses_recipe_reward)
+    data.prompt_key = "prompt"
+
+
+def _lay_out(row: Row) -> dict[str, object]:
     return {
-        "data_source": "hyrea",
-        "prompt": [{"role": "user", "content": problem.question}],
-        "reward_model": {"style": "rule", "ground_truth": problem.gold},
+        "data_source": str(row.columns.get("data_source") or "hyrea"),
+        "prompt": [{"role": "user", "content": row.question}],
+        "reward_model": {"style": "rule", "ground_truth": row.gold},
     }
 
 
@@ -94,6 +104,14 @@ def _audit_batch(job: GrpoJob, keys: list[str], partition_id: str, step: int) ->
     rollouts = Rollouts(**{name: data[name].to_padded_tensor(0) for name in Rollouts._fields})
     metrics = audit(job, rollouts, step)
     parts_by_row = [extra_fields["reward_extra_info"] for extra_fields in data.pop("extra_fields").tolist()]
-    for name in parts_by_row[0]:
-        metrics[f"reward/{name}"] = fmean(parts[name] for parts in parts_by_row)
-    return metrics
+    return metrics | _mean_parts(parts_by_row)
+
+
+def _mean_parts(parts_by_row: list[dict[str, object]]) -> dict[str, float]:
+    """A recipe's own reward function may also return text, and other entries for other rows."""
+    values_by_name = defaultdict(list)
+    for parts in parts_by_row:
+        for name, value in parts.items():
+            if isinstance(value, SupportsFloat) and np.ndim(value) == 0 and not isinstance(value, str):
+                values_by_name[name].append(float(value))
+    return {f"reward/{name}": fmean(values) for name, values in values_by_name.items()}

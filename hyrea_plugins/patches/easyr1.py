@@ -27,6 +27,12 @@ ROWS: list[Row] = [
         reason="No job would be attached to the config, and no conflict in the recipe would be refused.",
         until=_UNTIL_PLUGIN_OPTIONS,
     ),
+    Patch(
+        "omegaconf:OmegaConf.merge",
+        wrapper="easyr1_ext.easyr1.merging:merge",
+        reason="If `PPOConfig` moved, a HyRea recipe would stop with an error that blames its `hyrea:` section.",
+        until=_UNTIL_PLUGIN_OPTIONS,
+    ),
     PrivateUse(
         "verl.trainer.config:TrainerConfig.post_init",
         reason="It gives the checkpoint folder its default, which is needed to check and write the run record.",
@@ -59,7 +65,7 @@ ROWS: list[Row] = [
     ),
     Override(
         f"{_ROLLOUT_MODULE}:vLLMRollout.generate_sequences",
-        reason="The recorded latents and log-probabilities would not join the batch.",
+        reason="The latents and log-probabilities would not join the batch, and its mask could miss a stop token.",
         until=_UNTIL_CUSTOM_ROLLOUT,
     ),
     Override(

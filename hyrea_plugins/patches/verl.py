@@ -8,6 +8,7 @@ from .row import Override, Patch, PrivateUse, Row
 
 _TRAINER = "verl.trainer.ppo.v1.trainer_base:PPOTrainer"
 _ENGINE = "verl.workers.engine:FSDPEngineWithLMHead"
+_AGENT_LOOP_MODULE = "verl.experimental.agent_loop.agent_loop"
 SERVER_MODULE = "verl.workers.rollout.vllm_rollout.vllm_async_server"
 
 _UNTIL_UPDATE_CALLBACK = "verl's trainer has a callback that sees the batch and the step before each update."
@@ -64,6 +65,28 @@ ROWS: list[Row] = [
         "verl.experimental.agent_loop.single_turn_agent_loop:SingleTurnAgentLoop.run",
         reason="Forced tokens would be in the loss, and HyRea's reward would not be computed.",
         until="verl lets a recipe name a function that sets a rollout's mask and reward from its token ids.",
+    ),
+    Override(
+        f"{_AGENT_LOOP_MODULE}:AgentLoopOutput.as_dict",
+        reason="A response that is cut off in a span would have its reward on a forced token, which REINFORCE++ drops.",
+        until="verl puts the reward on the last token of `response_mask`.",
+    ),
+    Override(
+        f"{_AGENT_LOOP_MODULE}:create_continuous_token_builder",
+        reason="The builder for Qwen models needs `<|im_end|>`, which DeepSeek-R1-Distill-Qwen does not have.",
+        until="verl lets a recipe name the builder's family.",
+    ),
+    # The reward
+    Patch(
+        f"{_AGENT_LOOP_MODULE}:AgentLoopWorker._compute_score",
+        wrapper="easyr1_ext.upstream.recipe_reward:compute_score",
+        reason="The score of a recipe's own reward function would get no latent and brevity terms.",
+        until="verl lets a plugin change a rollout's reward after the reward manager has run.",
+    ),
+    PrivateUse(
+        "verl.experimental.reward_loop.reward_manager.dapo:DAPORewardManager.run_single",
+        reason="It applies the overlong penalty to HyRea's reward, which bypasses the reward workers.",
+        until="verl applies the penalty to a reward that an agent loop has set.",
     ),
     # The actor and the reference
     Override(

@@ -1,6 +1,5 @@
 """One run of the shipped recipe, which is killed, resumed, and at last stopped for want of replay."""
 
-import pickle
 import signal
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from hyrea_plugins.evaluation import trainer_logs
 from hyrea_plugins.method.spec import find_spec
-from hyrea_plugins.reward.function import RewardFunction, RewardOptions
+from hyrea_plugins.reward.function import RewardFunction, RewardOptions, Sample
 from tests.support import engines, grpo, reference, tiny, trainers
 
 pytestmark = grpo.needs_trainer
@@ -88,12 +87,11 @@ def read_first_step(path):
     """The probe's record of step 1: its rows, and each micro-batch's gradient as [tokens, hidden]."""
     rows = []
     gradients = []
-    with path.open("rb") as file:
-        while len(rows) < ROLLOUTS_PER_STEP:
-            micro_batch, gradient = pickle.load(file)
-            token_count = sum(len(row) for row in micro_batch)
-            rows += micro_batch
-            gradients.append(gradient[0, :token_count])
+    for micro_batch, gradient in grpo.read_gradients(path):
+        rows += micro_batch
+        gradients.append(gradient)
+        if len(rows) == ROLLOUTS_PER_STEP:
+            break
     return rows, gradients
 
 
@@ -107,7 +105,7 @@ def split_row(row, tokenizer):
 
 def advantages_of(rollouts, reward_function):
     """Equation 7: each reward, standardized among the rollouts of its question."""
-    parts = [reward_function.compute(rollout.response, grpo.PROBLEMS[rollout.question]) for rollout in rollouts]
+    parts = reward_function.compute_batch([Sample(row.response, grpo.PROBLEMS[row.question]) for row in rollouts])
     rewards = torch.tensor([part["overall"] for part in parts])
     advantages = []
     for rollout, reward in zip(rollouts, rewards, strict=True):
@@ -144,7 +142,8 @@ def test_the_gradient_is_that_of_equations_6_and_7(run, checkpoint):
     assert any(not spec.is_sampled(row[-1]) or row[-1] == spec.start_id for row in rows)  # cut inside a span
 
     rollouts = [split_row(row, tokenizer) for row in rows]
-    reward_function = RewardFunction(tokenizer, spec, RewardOptions(), grpo.SETTINGS["response_length"])
+    max_tokens = grpo.SETTINGS["response_length"]
+    reward_function = RewardFunction(tokenizer, spec, RewardOptions(), max_tokens, [tokenizer.eos_token_id])
     expected = grpo_gradient(model, rollouts, advantages_of(rollouts, reward_function))
     actual = torch.cat(gradients)
     assert (actual - expected).norm() < 1e-3 * expected.norm()

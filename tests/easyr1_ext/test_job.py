@@ -5,6 +5,7 @@ import pickle
 import sys
 
 import pytest
+from transformers import AutoTokenizer
 
 from easyr1_ext.job import GrpoJob, find_job
 from easyr1_ext.launch import read_model_spec
@@ -36,7 +37,8 @@ def test_the_job_is_pickled_with_the_config_but_is_none_of_its_settings(checkpoi
     settings = {"model": checkpoint, "response_length": 48, "top_p": 0.9}
     config = grpo.check_recipe(trainers.SHIPPED_RECIPE, "hyrea.latent_weight=0", **settings)
     spec = read_model_spec(checkpoint, is_hyrea_recipe=True)
-    expected = GrpoJob(GrpoOptions(latent_weight=0), spec, max_response_length=48, top_p=0.9)
+    stop_ids = (AutoTokenizer.from_pretrained(checkpoint).eos_token_id,)
+    expected = GrpoJob(GrpoOptions(latent_weight=0), spec, max_response_length=48, top_p=0.9, saved_stop_ids=stop_ids)
     parts = [config] if trainers.IS_VERL else [config, config.data, config.worker.rollout, config.worker.reward]
     for part in parts:
         assert find_job(pickle.loads(pickle.dumps(part))) == expected

@@ -4,12 +4,13 @@ from types import SimpleNamespace
 import pytest
 from datasets import Dataset
 
+from easyr1_ext.job import GrpoJob
 from easyr1_ext.options import GrpoOptions
-from easyr1_ext.problems import prepare_files, read_problems
-from hyrea_plugins.data.problems import Problem
+from easyr1_ext.problems import COLUMNS_KEY, Row, prepare_files, read_problems
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.method.spec import Spec
 
-EXPECTED = [Problem("One?", "1"), Problem("Half, then?", "0.50"), Problem("Sum?", "7")]
+EXPECTED = [Row("One?", "1", {}), Row("Half, then?", "0.50", {}), Row("Sum?", "7", {})]
 ROWS = [{"q": "One?", "a": 1}, {"q": "Half, then?", "a": "0.50"}, {"q": "Sum?", "a": "3 + 4\n#### 7"}]
 LINES = "\r\n".join(map(json.dumps, ROWS))
 
@@ -34,7 +35,7 @@ def test_verls_layout(tmp_path):
     system = {"role": "system", "content": "Be brief."}
     rows = [
         {"prompt": [system, {"role": "user", "content": question}], "reward": {"gold": gold}}
-        for question, gold in EXPECTED
+        for question, gold, _ in EXPECTED
     ]
     Dataset.from_list(rows).to_parquet(tmp_path / "a.parquet")
     with pytest.warns(UserWarning, match="system messages"):
@@ -68,11 +69,16 @@ def one_source(folder, rows):
     return SimpleNamespace(train_files=str(source), val_files=str(source), prompt_key="q", answer_key="a")
 
 
+def prepare(data, **options):
+    job = GrpoJob(GrpoOptions(**options), Spec(1, 2, 3), max_response_length=8, top_p=1.0)
+    return prepare_files(data, job, lambda row: {"question": row.question, "gold": row.gold})
+
+
 def test_validation_is_held_out_and_bad_rows_are_counted(tmp_path, capsys):
     rows = [{"q": f"Question {index % 50}", "a": index % 50} for index in range(100)]
     bad_rows = [{"q": "No gold"}, {"q": "A <latent>", "a": 1}, {"q": "Cut", "a": "{1"}]
     data = one_source(tmp_path, rows + bad_rows)
-    train_file, validation_file = prepare_files(data, GrpoOptions(validation_rows=4), Problem._asdict)
+    train_file, validation_file = prepare(data, validation_rows=4)
     train = set(Dataset.from_parquet(train_file)["question"])
     validation = set(Dataset.from_parquet(validation_file)["question"])
     assert len(train) == 46
@@ -86,12 +92,15 @@ def test_validation_is_held_out_and_bad_rows_are_counted(tmp_path, capsys):
 def test_one_question_is_too_few_to_hold_any_out(tmp_path):
     data = one_source(tmp_path, [{"q": "One?", "a": 1}] * 2)
     with pytest.raises(HyReaError, match="has one question"):
-        prepare_files(data, GrpoOptions(), Problem._asdict)
+        prepare(data)
 
 
-def test_a_users_grader_gets_the_answer_column_as_it_is(tmp_path):
+@pytest.mark.parametrize(("parameters", "columns"), [("", {}), (", columns", {"tests": [1, "a"]})])
+def test_a_users_grader_gets_the_answer_as_it_is_and_the_columns_if_it_asks(tmp_path, parameters, columns):
+    (tmp_path / "grader.py").write_text(f"def check(response, gold{parameters}): ...")
     answers = ["Any proof. It may be \\boxed{long}. That is fine.", {"unit": "m"}, [1, 2], " "]
-    data = one_source(tmp_path, [{"q": "Q", "a": answer} for answer in answers])
+    data = one_source(tmp_path, [{"q": "Q", "a": answer, "tests": [1, "a"]} for answer in answers])
     data.val_files = [data.train_files]  # it then counts as another source, so nothing is held out
-    train_file, _ = prepare_files(data, GrpoOptions(grader="grader.py:check"), Problem._asdict)
+    train_file, _ = prepare(data, grader=f"{tmp_path}/grader.py:check")
+    assert json.loads(Dataset.from_parquet(train_file)[0][COLUMNS_KEY]) == columns
     assert list(Dataset.from_parquet(train_file)["gold"]) == [answers[0], '{"unit": "m"}', "[1, 2]"]

@@ -1,7 +1,10 @@
-"""What stops a GRPO run before its workers start."""
+"""What stops a GRPO run before its workers start. `test_settings.py` has the reward and algorithm settings."""
 
+import inspect
 import json
 import sys
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -13,15 +16,14 @@ pytestmark = grpo.needs_trainer
 ROLLOUT = "actor_rollout_ref.rollout"
 # Each override, with words from the error that it must cause.
 UNDER_BOTH = {
-    "algorithm.adv_estimator=gae": "adv_estimator must be",
-    "algorithm.adv_estimator=remax": "adv_estimator must be",
     "hyrea.accuracy_weight=0.05": "must be above hyrea.format_weight",
 }
 UNDER_EASYR1 = {
-    "algorithm.disable_kl=false": "KL penalty in the reward",
     "worker.actor.ulysses_size=2": "whole rows",
-    "worker.reward.reward_function=reward.py:score": "hyrea.grader",
-    "data.format_prompt=prompt.jinja": "other words",
+    "data.format_prompt=missing.jinja": "There is no data.format_prompt",
+    "data.override_chat_template=missing.jinja": "There is no data.override_chat_template",
+    "hyrea.full_score=2": "hyrea.full_score would be ignored",
+    "hyrea.thinking_tags=[a]": "opening and a different closing tag",
     "data.image_dir=.": "must be text",
     "worker.rollout.ignore_eos=true": "ignore_eos",
     "worker.rollout.temperature=0": "temperature",
@@ -30,16 +32,14 @@ UNDER_EASYR1 = {
     "hyrea.grader=missing.py:check": "Cannot load hyrea.grader",
 }
 UNDER_VERL = {
-    "algorithm.use_kl_in_reward=true": "KL penalty in the reward",
-    "algorithm.rollout_correction.bypass_mode=true": "compares",
     "trainer.v1.trainer_mode=colocate_async": "synchronous",
     "critic.enable=true": "critic",
     "actor_rollout_ref.actor.ulysses_sequence_parallel_size=2": "whole rows",
     "actor_rollout_ref.model.external_lib=null": "external_lib",
     "actor_rollout_ref.model.mtp.enable=true": "speculative",
-    "reward.custom_reward_function.path=reward.py": "hyrea.grader",
     "skip.rollout_tq.enable=true": "Saved rollouts",
-    "+data.apply_chat_template_kwargs.enable_thinking=true": "other words",
+    "+hyrea.full_score=2": "hyrea.full_score would be ignored",
+    "+hyrea.thinking_tags=[a]": "opening and a different closing tag",
     f"{ROLLOUT}.name=sglang": "must be vllm",
     f"{ROLLOUT}.logprobs_mode=raw_logprobs": "compares",
     f"{ROLLOUT}.multi_turn.enable=true": "one turn",
@@ -62,7 +62,46 @@ def test_each_shipped_recipe_is_accepted(recipe, checkpoint, tmp_path):
     (tmp_path / "a.csv").touch()
     data = grpo.check_recipe(recipe, model=checkpoint, problems="a.csv").data
     assert data.train_files == data.val_files == str(tmp_path / "a.csv")  # a worker may be anywhere
-    assert json.loads((tmp_path / trainers.FOLDER / "hyrea_run.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / trainers.FOLDER / "hyrea_run.json").read_text())["format_version"] == 2
+
+
+def check_for_its_gpus(config):
+    """Runs the trainer's own checks of the batch sizes, without the changes that the CPU mode makes to a recipe."""
+    gpus = config.trainer.nnodes * config.trainer.n_gpus_per_node
+    if trainers.IS_VERL:
+        from verl.utils.config import validate_config
+
+        inspect.unwrap(validate_config)(config, use_reference_policy=False, use_critic=False)
+        return
+    from verl.trainer.ray_trainer import RayPPOTrainer
+    from verl.workers import fsdp_workers
+
+    RayPPOTrainer(config, None, None, [None], [None], role_worker_mapping={}, resource_pool_manager=None)
+    worker = SimpleNamespace(config=config.worker, print_rank0=print)
+    with (
+        mock.patch.object(fsdp_workers.dist, "get_world_size", return_value=gpus),
+        mock.patch.object(fsdp_workers, "init_device_mesh"),
+    ):
+        fsdp_workers.FSDPWorker._init_dist_mesh(worker, config.worker.actor, "actor")
+
+
+@pytest.mark.parametrize("recipe", SHIPPED_RECIPES, ids=lambda path: path.name)
+def test_each_shipped_recipe_suits_the_gpus_that_it_names(recipe):
+    config = grpo.load_recipe(recipe)
+    check_for_its_gpus(config)
+    if trainers.IS_VERL:
+        token_limit = config.actor_rollout_ref.actor.ppo_max_token_len_per_gpu
+    else:
+        token_limit = config.worker.rollout.max_num_batched_tokens
+    assert token_limit >= config.data.max_prompt_length + config.data.max_response_length
+
+
+def test_that_check_fails_for_a_batch_that_does_not_divide():
+    config = grpo.load_recipe(
+        trainers.SHIPPED_RECIPE, "trainer.n_gpus_per_node=7", dynamic_batching=False, micro_batch=4
+    )
+    with pytest.raises((ValueError, AssertionError), match="divisible"):
+        check_for_its_gpus(config)
 
 
 @pytest.mark.parametrize(("override", "cause"), REFUSED.items())

@@ -3,6 +3,7 @@
 So no config here has been through another wrapper. Where the stock code needs Ray or vLLM, a mock stands in for it.
 """
 
+import asyncio
 from types import SimpleNamespace
 from unittest import mock
 
@@ -94,6 +95,17 @@ def test_verls_batch_is_not_audited(config):
 
 
 @tiny.needs_verl
+@covers("AgentLoopWorker._compute_score")
+def test_verls_score_is_left_alone(config):
+    from easyr1_ext.upstream.recipe_reward import compute_score
+
+    original = mock.AsyncMock()
+    worker = SimpleNamespace(config=config)
+    asyncio.run(compute_score(original)(worker, ["output"], kwargs={"row": 1}, new_argument=1))
+    original.assert_awaited_once_with(worker, ["output"], {"row": 1}, new_argument=1)
+
+
+@tiny.needs_verl
 @covers("get_init_weight_context_manager")
 def test_a_stock_model_needs_the_loading_wrapper_on_verls_other_ranks(plain_checkpoint):
     from verl.utils.fsdp_utils import get_init_weight_context_manager
@@ -122,6 +134,19 @@ def test_easyr1s_config_is_left_alone(config):
 
 
 @grpo.needs_easyr1
+@covers("OmegaConf.merge")
+def test_omegaconf_merges_and_fails_as_before(config):
+    from omegaconf import OmegaConf
+    from omegaconf.errors import ConfigKeyError
+
+    from easyr1_ext.easyr1.merging import merge
+
+    assert_passes_through(merge, "defaults", "recipe", returns="result")
+    with pytest.raises(ConfigKeyError, match="misspelt"):
+        OmegaConf.merge(OmegaConf.structured(config.algorithm), {"misspelt": 1})
+
+
+@grpo.needs_easyr1
 @covers("create_dataloader")
 def test_easyr1s_data_is_left_alone(config):
     from easyr1_ext.easyr1.data import create_dataloader
@@ -135,7 +160,7 @@ def test_easyr1s_rollout_records_nothing(config):
     from verl.workers.rollout import vLLMRollout
 
     rollout = object.__new__(vLLMRollout)
-    assert_method_passes_through(rollout, "__init__", "model", config.worker.rollout)
+    assert_method_passes_through(rollout, "__init__", "model", config.worker.rollout, "tokenizer")
     assert_method_passes_through(rollout, "generate_sequences", "prompts", returns="result")
 
 

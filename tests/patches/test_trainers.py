@@ -98,8 +98,8 @@ def test_every_method_that_our_subclasses_override_is_in_the_table():
     overridden = set()
     for subclass in our_subclasses():
         bases = framework_classes(subclass)
-        # Python's own names, such as `__init__`, cannot be renamed, and nor can the `abc` module's.
-        names = [name for name in vars(subclass) if not name.startswith(("__", "_abc_"))]
+        # Python's own names, such as `__init__`, cannot be renamed, and nor can those of `abc` and pydantic.
+        names = [name for name in vars(subclass) if not name.startswith(("__", "_abc_", "model_config"))]
         overridden |= {(bases[0], name) for name in names if any(name in vars(base) for base in bases)}
     assert {name for _, name in overridden} >= {"forward_step" if trainers.IS_VERL else "update_policy"}
     assert overridden <= listed
@@ -116,10 +116,11 @@ def release_with_rename(folder, old_name, new_name):
 
 
 @grpo.needs_easyr1
-def test_a_hyrea_job_stops_when_easyr1_never_calls_our_post_init(checkpoint, tmp_path):
-    python_path = release_with_rename(tmp_path, "post_init", "finalize")
+@pytest.mark.parametrize("symbol", ["PPOConfig.post_init", pytest.param("PPOConfig", marks=pytest.mark.slow)])
+def test_a_hyrea_job_stops_when_easyr1_never_calls_our_post_init(checkpoint, tmp_path, symbol):
+    python_path = release_with_rename(tmp_path, symbol.rpartition(".")[2], "Renamed")
     output = tiny.run(trainers.command(model=checkpoint), tmp_path, status=1, PYTHONPATH=python_path)
-    assert "HyRea needs verl.trainer.config:PPOConfig.post_init," in output
+    assert f"HyRea needs verl.trainer.config:{symbol}," in output
     assert "Started a local Ray" not in output
 
 

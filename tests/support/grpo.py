@@ -2,11 +2,14 @@
 
 import json
 import os
+import pickle
 import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
+from tokenizers.processors import TemplateProcessing
 
 from easyr1_ext import cluster
 from hyrea_plugins.utils.frameworks import installed_trainer
@@ -19,12 +22,18 @@ needs_easyr1 = pytest.mark.skipif(installed_trainer() != "easyr1", reason="no ch
 SETTINGS = {"problems": "problems.jsonl", "prompt_length": 64, "response_length": 32, "batch": 4, "lr": 1e-3}
 PROBLEMS = {f"Is {number} the answer?": 1 + number % 2 for number in range(40)}
 _UNUSABLE_PROBLEM = {"A <latent>?": 1}
+# In the manner of DeepSeek-R1's, with a date as in Llama 3.2's.
+THINKING_TEMPLATE = (
+    "{{ bos_token }}{{ strftime_now('%Y') }}{% for message in messages %}{{ message['content'] }}{% endfor %}"
+    "{% if add_generation_prompt %}<reply><think>\n{% if enable_thinking is false %}</think>{% endif %}{% endif %}"
+)
 _PROBE = Path(__file__).with_name("probe")
 
 
 def train(folder, model, *overrides, ranks=1, status=0, until=None, environment=None, **settings):
     """Runs the trainer in the folder, and returns all that it printed. It is killed once `until()` holds."""
-    write_problems(folder)
+    if "problems" not in settings:
+        write_problems(folder)
     command = trainers.command(*overrides, **{**SETTINGS, "model": model, **settings})
     environment = {
         "PYTHONPATH": python_path_with(_PROBE),
@@ -38,6 +47,40 @@ def train(folder, model, *overrides, ranks=1, status=0, until=None, environment=
 def write_problems(folder):
     rows = [{"problem": question, "answer": gold} for question, gold in (PROBLEMS | _UNUSABLE_PROBLEM).items()]
     (folder / SETTINGS["problems"]).write_text("\n".join(json.dumps(row) for row in rows))
+
+
+@torch.no_grad()
+def save_thinking_model(folder):
+    """Saves a model whose prompts open the thinking, and whose tags are special tokens.
+
+    Like DeepSeek-R1-Distill-Qwen, it has Qwen's type but no `<|im_end|>`, and its tokenizer adds a BOS token. It stops
+    at the tokenizer's `<eos>`, which the generation config lacks, and at two tokens that only that config names.
+    """
+    biases = {"<begin>": -15.0, "<reply>": -15.0, "<think>": -15.0, "</think>": 1.0, "<stop>": 0.6}
+    model, tokenizer = tiny.hyrea_model(latents_per_span=2, spare_rows=3 + len(biases))
+    tokenizer.add_tokens(list(biases), special_tokens=True)
+    ids = {token: tokenizer.convert_tokens_to_ids(token) for token in biases}
+    for token, bias in biases.items():
+        model.lm_head.weight[ids[token], tiny.BIAS] = bias
+    model.lm_head.weight[tokenizer.eos_token_id, tiny.BIAS] = 0.6
+    model.generation_config.eos_token_id = [tokenizer.pad_token_id, ids["<stop>"]]
+    tokenizer.bos_token = "<begin>"
+    tokenizer.unk_token = None
+    adds_bos = TemplateProcessing(single="<begin> $A", special_tokens=[("<begin>", ids["<begin>"])])
+    tokenizer.backend_tokenizer.post_processor = adds_bos
+    tokenizer.chat_template = THINKING_TEMPLATE
+    tiny.save(folder, model, tokenizer)
+    for path in Path(folder).glob("*.json"):
+        path.write_text(path.read_text(encoding="utf-8").replace("<|im_end|>", "<eos>"), encoding="utf-8")
+    return str(folder)
+
+
+def read_gradients(path):
+    """Yields what the probe saved of each micro-batch: its rows, and their gradient as [tokens, hidden]."""
+    with path.open("rb") as file:
+        while file.peek(1):
+            rows, gradient = pickle.load(file)
+            yield rows, gradient[0, : sum(len(row) for row in rows)]
 
 
 def python_path_with(folder):

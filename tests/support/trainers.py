@@ -89,6 +89,12 @@ def as_overrides(**settings: object) -> list[str]:
     return overrides
 
 
+def hyrea_options(**options: object) -> list[str]:
+    """The overrides that set these `hyrea:` options, whether or not the recipe lists them."""
+    prefix = "++" if IS_VERL else ""
+    return [f"{prefix}hyrea.{name}={value}" for name, value in options.items()]
+
+
 def stock_recipe(folder: Path, problems: Mapping[str, object]) -> Path:
     """Writes the shipped recipe without HyRea, and the problems as `stock.parquet`. Its reward is very cheap."""
     from datasets import Dataset
