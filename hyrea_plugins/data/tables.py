@@ -1,9 +1,6 @@
 """Reads rows from a user's file, a dataset's folder or the hub."""
 
 import csv
-import json
-import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -11,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import HyReaError
+from .text_files import read_csv, read_json
 
 MAX_FILE_BYTES = 4 << 30
-_MAX_CELL_CHARACTERS = 1 << 28
-_FILE_SUFFIXES = (".json", ".jsonl", ".csv", ".parquet")
-_CSV_DELIMITERS = (",", ";", "\t")
-_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+ *")  # as in spreadsheets that put semicolons or tabs between cells
-_JSON_WHITESPACE = re.compile(r"[ \t\n\r]*")
+_CSV_SUFFIXES = (".csv", ".tsv", ".txt")  # Excel saves "Unicode Text" as .txt
+_FILE_SUFFIXES = (".json", ".jsonl", ".parquet", *_CSV_SUFFIXES)
 
 
 class Table:
@@ -80,7 +75,7 @@ def _read_rows(source: str, config: str | None, split: str) -> list[Any]:
     if path.suffix.lower() in _FILE_SUFFIXES:
         return _read_file(source, path)
     if path.is_file():
-        raise HyReaError(f"{source} must be a .jsonl, .json, .csv or .parquet file.")
+        raise HyReaError(f"{source} must be a .jsonl, .json, .csv, .tsv or .parquet file.")
     return _read_dataset(source, config, split)
 
 
@@ -92,11 +87,10 @@ def _read_file(source: str, path: Path) -> list[Any]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return _read_parquet(source, path)
-    # Text files do not go through Arrow, which turns answers into floats or dates and refuses numbers among text.
     try:
-        return _read_csv(path) if suffix == ".csv" else _read_json(path)
+        return read_csv(path) if suffix in _CSV_SUFFIXES else read_json(path)
     except (ValueError, csv.Error) as error:
-        raise HyReaError(f"Cannot read {source} as UTF-8 {suffix[1:].upper()}: {error}") from error
+        raise HyReaError(f"Cannot read {source} as {'CSV' if suffix in _CSV_SUFFIXES else 'JSON'}: {error}") from error
 
 
 def _read_dataset(source: str, config: str | None, default_split: str) -> list[Any]:
@@ -129,62 +123,3 @@ def _using_datasets(source: str) -> Iterator[None]:
         yield
     except Exception as error:  # the hub, Arrow and each format's reader have errors of their own
         raise HyReaError(f"Cannot load {source}: {error.__cause__ or error}") from error
-
-
-def _read_csv(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(file)
-    header_line = next((line for line in lines if line.strip()), "")
-    delimiter = max(_CSV_DELIMITERS, key=header_line.count)
-
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    records = [cells for cells in reader if "".join(cells).strip()]
-    if not records:
-        return []
-    header = [name.strip() for name in records[0]]
-    _check_csv_header(header)
-    for row, cells in enumerate(records):  # the header is row 0
-        _check_csv_row(row, cells, header, delimiter)
-    return [dict(zip(header, cells, strict=False)) for cells in records[1:]]
-
-
-def _check_csv_header(header: list[str]) -> None:
-    if len(header) == 1:
-        raise csv.Error(f"the first row, {header[0]!r}, must name the columns, with commas between them.")
-    repeated = [name for name, count in Counter(header).items() if name and count > 1]
-    if repeated:
-        raise csv.Error(f"the header has the columns {repeated} twice.")
-
-
-def _check_csv_row(row: int, cells: list[str], header: list[str], delimiter: str) -> None:
-    if len(cells) > len(header):
-        raise csv.Error(f"row {row} has more cells than the header, {header}. Quote cells that hold commas.")
-    if delimiter == ",":
-        return
-    for cell in cells:
-        if _DECIMAL_COMMA.fullmatch(cell):
-            raise csv.Error(f"row {row} has {cell!r}. Write a decimal with a point, and a list as `1, 5`.")
-
-
-def _read_json(path: Path) -> list[Any]:
-    """Reads a JSON list, or else JSON values one after another.
-
-    The text is not split into lines first, so that an error gives its line in the file.
-    """
-    text = path.read_text(encoding="utf-8-sig")
-    if text.lstrip().startswith("["):
-        return json.loads(text)
-    decoder = json.JSONDecoder()
-    values = []
-    position = _skip_whitespace(text, 0)
-    while position < len(text):
-        value, end = decoder.raw_decode(text, position)
-        values.append(value)
-        position = _skip_whitespace(text, end)
-    return values
-
-
-def _skip_whitespace(text: str, position: int) -> int:
-    match = _JSON_WHITESPACE.match(text, position)
-    return match.end() if match else position

@@ -1,5 +1,6 @@
 """How a table reads a file and finds its columns."""
 
+import csv
 import json
 
 import pytest
@@ -37,11 +38,35 @@ def test_a_row_that_lacks_a_column_gives_none(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("", "no rows"), ("My problems\nq,a\nx,1", "must name the columns"), ("q,a,q\nx,1,y", r"\['q'\] twice")],
+    [("", "no rows"), ("My problems\nq\nx", "must name the columns"), ("q,a,q\nx,1,y", r"\['q'\] twice")],
 )
 def test_a_csv_with_no_usable_header_is_explained(tmp_path, text, cause):
     with pytest.raises(HyReaError, match=cause):
         read_table(tmp_path / "a.csv", text)
+
+
+ROWS = [
+    {"question": "Zoë pays €5, then 2 × €3; “how much” is that?", "answer": "11"},
+    {"question": "Half of 1,\r\nor |x|?", "answer": "0.50"},
+]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+@pytest.mark.parametrize("above", ["", "sep=_\r\n", "My problems_\r\n_\r\n", 'Set 1\r\n"By Zoë, in May"_\r\n\r\n'])
+def test_a_file_as_excel_saves_it(tmp_path, encoding, delimiter, above):
+    path = tmp_path / "a.csv"
+    with path.open("w", encoding=encoding, newline="") as file:
+        file.write(above.replace("_", delimiter))
+        csv.writer(file, delimiter=delimiter).writerows([ROWS[0].keys(), *(row.values() for row in ROWS)])
+    assert Table(str(path)).rows == ROWS
+
+
+def test_a_file_in_another_encoding_is_refused(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("question,answer\n三たす四はいくつですか。,7\n", encoding="shift_jis")
+    with pytest.raises(HyReaError, match="line 2 is not UTF-8"):
+        Table(str(path))
 
 
 def test_a_folder_from_save_to_disk_is_read_by_split(tmp_path):
