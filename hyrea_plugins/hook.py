@@ -49,14 +49,19 @@ def install() -> None:
 def require(*frameworks: str) -> None:
     """Stops a HyRea job unless every row of these frameworks holds."""
     from .patches import rows_of
+
+    for framework in frameworks:
+        require_rows(framework, rows_of(framework))
+
+
+def require_rows(framework: str, rows: "Sequence[Row]") -> None:
+    """Like `require`, for a process that uses only part of the framework. A row's check imports its module."""
     from .patches.apply import check_row
 
     install()
-    for framework in frameworks:
-        rows = rows_of(framework)
-        watch(rows)
-        for row in rows:
-            check_row(row, framework)
+    watch(rows)
+    for row in rows:
+        check_row(row, framework)
 
 
 def watch(rows: "Iterable[Row]") -> None:

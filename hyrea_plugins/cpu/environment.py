@@ -3,8 +3,10 @@
 import os
 from importlib.util import find_spec
 
+from ..vllm_plugin.compat import runner_v1_is_installed
+
 _DEFAULTS = {
-    # Loopback. Without clusters enabled, Ray takes 127.0.0.1 for the node's address.
+    # Loopback. With clusters disabled, Ray takes 127.0.0.1 for the node's address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -17,7 +19,7 @@ _DEFAULTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_enable_metrics_collection": "0",
     "VLLM_NO_USAGE_STATS": "1",
-    # A few cores must start a dozen processes that each import torch.
+    # Ray must be patient: a few cores have to start a dozen processes that each import torch.
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
@@ -33,12 +35,20 @@ _DEFAULTS = {
 
 
 def prepare() -> None:
+    """Sets each of the CPU mode's environment variables that the user has not set."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
-    if vllm := find_spec("vllm"):  # its model runner V2 runs only in Triton's slow interpreter
-        has_v1 = os.path.exists(os.path.join(os.path.dirname(vllm.origin or ""), "v1/worker/gpu_model_runner.py"))
-        if not has_v1 or os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0") == "1":
-            os.environ.setdefault("TRITON_INTERPRET", "1")
+    if find_spec("vllm") is not None:
+        _choose_vllm_runner()
+
+
+def _choose_vllm_runner() -> None:
+    """Prefers model runner V1, because on a CPU runner V2 runs only in Triton's slow interpreter."""
+    has_v1 = runner_v1_is_installed()
+    if has_v1:
+        os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")
+    if not has_v1 or os.environ["VLLM_USE_V2_MODEL_RUNNER"] == "1":
+        os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 def ranks() -> int:

@@ -1,23 +1,39 @@
-"""What stands in for CUDA. Each function takes the stock symbol, and returns its replacement."""
+"""What stands in for CUDA. Each public function but `returning` takes the original symbol, and returns its stand-in."""
+
+from __future__ import annotations
 
 import functools
 import sys
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import torch
 
+if TYPE_CHECKING:
+    from accelerate import PartialState
+    from transformers import AutoModelForCausalLM, PretrainedConfig, PreTrainedModel
+    from vllm.v1.worker.block_table import BlockTable
+
 Function = Callable[..., Any]
 
+_REWIND_OFFSET = 4  # vLLM subtracts this much from a generator's offset
+_PADDING_SLOT = -1
 
-def returning(value: Any) -> Function:
+
+def returning(value: object) -> Function:
+    """A function that takes any arguments, and returns this value."""
     return lambda *args, **kwargs: value
 
 
+def _replace_with(stand_in: object) -> Callable[[object], object]:
+    """A wrapper for the patch table that ignores the original symbol."""
+    return lambda original: stand_in
+
+
 class _Inert:
-    """A stream or an event. On a CPU all work is done when its call returns."""
+    """A stream or an event that does nothing, since on a CPU all work is done when its call returns."""
 
     device = torch.device("cpu")
 
@@ -27,43 +43,67 @@ class _Inert:
     def __getattr__(self, name: str) -> Function:
         return returning(True)
 
-    def __enter__(self) -> "_Inert":
+    def __enter__(self) -> _Inert:
         return self
 
     def __exit__(self, *exception: object) -> None:
         pass
 
 
-inert = returning(_Inert)
-zero = returning(returning(0))
-cpu = returning(returning("cpu"))
-memory_info = returning(returning((1, 1)))
-device_properties = returning(returning(SimpleNamespace(multi_processor_count=1)))
-set_device = returning(lambda state: setattr(state, "device", torch.device("cpu")))
-same_tensor = returning(lambda tensor, *args, **kwargs: tensor)
+class _TorchWithoutDevices:
+    """Takes the place of `torch` in a module that names a CUDA device or pins memory."""
+
+    device = staticmethod(returning(torch.device("cpu")))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(torch, name)
+
+    def tensor(self, data: object, device: object = None, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
+        return torch.tensor(data, **kwargs)
 
 
-def generator(stock: Any) -> type:
-    class Generator(stock):
-        """vLLM rewinds a seeded generator after each part of a prefill, by an offset that only CUDA's have."""
+def _set_cpu_device(state: PartialState) -> None:
+    state.device = torch.device("cpu")
 
-        get_offset = staticmethod(returning(4))
+
+inert = _replace_with(_Inert)
+torch_without_devices = _replace_with(_TorchWithoutDevices())
+set_cpu_device = _replace_with(_set_cpu_device)
+returns_zero = _replace_with(returning(0))
+returns_cpu = _replace_with(returning("cpu"))
+returns_same_tensor = _replace_with(lambda tensor, *args, **kwargs: tensor)
+memory_info = _replace_with(returning((1, 1)))  # free and total bytes
+device_properties = _replace_with(returning(SimpleNamespace(multi_processor_count=1)))
+
+
+def generator_class(base: Any) -> type:
+    class Generator(base):
+        """vLLM rewinds a seeded generator after each chunk of a prefill, by an offset that only CUDA's have."""
+
+        get_offset = staticmethod(returning(_REWIND_OFFSET))
         set_offset = staticmethod(returning(None))
 
     return Generator
 
 
-def cpu_rng(stock: Function) -> Function:
-    return getattr(torch, stock.__name__)
+def cpu_rng_state(original: Function) -> Function:
+    """`torch.get_rng_state` for `torch.cuda.get_rng_state`, and likewise for setting it."""
+    return getattr(torch, original.__name__)
 
 
-def device_mesh(stock: Function) -> Function:
-    return lambda _, *args, **kwargs: stock("cpu", *args, **kwargs)
+def cpu_device_mesh(original: Function) -> Function:
+    return lambda device_type, *args, **kwargs: original("cpu", *args, **kwargs)
 
 
-def copy_states(stock: Function) -> Function:
-    def unflatten(info: Any, states: dict[str, dict[str, Any]], name: str, *args: Any, **kwargs: Any) -> None:
-        stock(info, states, name, *args, **kwargs)
+def cpu_init_fn(original: Function) -> Function:
+    return lambda model, device: original(model, "cpu")
+
+
+def copy_optimizer_states(original: Function) -> Function:
+    """Makes FSDP's gathered optimizer states copies, and not views of a buffer that it is about to reuse."""
+
+    def unflatten(param_info: object, states: dict[str, dict[str, Any]], name: str, *args: Any, **kwargs: Any) -> None:
+        original(param_info, states, name, *args, **kwargs)
         for state in states.values():
             if name in state:
                 state[name] = state[name].clone()
@@ -71,62 +111,63 @@ def copy_states(stock: Function) -> Function:
     return unflatten
 
 
-def copying_to_cpu(stock: Function) -> Function:
-    return mock.patch.object(torch.Tensor, "cpu", torch.Tensor.clone)(stock)
+def copying_to_cpu(original: Function) -> Function:
+    """Makes `Tensor.cpu` return a copy while the function runs, as it does for a tensor on a GPU."""
+    return mock.patch.object(torch.Tensor, "cpu", torch.Tensor.clone)(original)
 
 
-def init_fn(stock: Function) -> Function:
-    return lambda model, device: stock(model, "cpu")
+def sdpa_auto_model(original: type[AutoModelForCausalLM]) -> SimpleNamespace:
+    """Loads models with SDPA, where EasyR1 always asks for flash attention.
+
+    SDPA too tells the rows of a packed batch apart, by their positions.
+    """
+
+    def from_pretrained(path: str, **kwargs: Any) -> PreTrainedModel:
+        kwargs.update(attn_implementation="sdpa", device_map="cpu")
+        return original.from_pretrained(path, **kwargs)
+
+    def from_config(config: PretrainedConfig, **kwargs: Any) -> PreTrainedModel:
+        kwargs.update(attn_implementation="sdpa")
+        return original.from_config(config, **kwargs)
+
+    return SimpleNamespace(from_pretrained=from_pretrained, from_config=from_config)
 
 
-def auto_model(stock: Any) -> SimpleNamespace:
-    """EasyR1 always asks for flash attention. SDPA also finds the rows of a packed batch, from the positions."""
-    sdpa = {"attn_implementation": "sdpa"}
-    return SimpleNamespace(
-        from_pretrained=lambda path, **kwargs: stock.from_pretrained(path, **{**kwargs, **sdpa, "device_map": "cpu"}),
-        from_config=lambda config, **kwargs: stock.from_config(config, **{**kwargs, **sdpa}),
-    )
+def with_padding_helpers(original: Function) -> Function:
+    """Wraps the `__init__` of EasyR1's actor, to give its module the three helpers that it takes from flash-attn."""
 
-
-class _TorchWithoutDevices:
-    device = staticmethod(returning(torch.device("cpu")))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(torch, name)
-
-    def tensor(self, data: Any, device: Any = None, pin_memory: bool = False, **kwargs: Any) -> torch.Tensor:
-        return torch.tensor(data, **kwargs)
-
-
-torch_without_devices = returning(_TorchWithoutDevices())
-
-
-def with_padding_helpers(stock: Function) -> Function:
-    def unpad(values: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        indices = mask.flatten().nonzero()[:, 0]
-        return values.flatten(0, 1)[indices], indices
-
-    def pad(hidden_states: torch.Tensor, indices: torch.Tensor, batch: int, seqlen: int) -> torch.Tensor:
-        padded = hidden_states.new_zeros(batch * seqlen, *hidden_states.shape[1:])
-        return padded.index_copy(0, indices, hidden_states).unflatten(0, (batch, seqlen))
-
-    @functools.wraps(stock)
+    @functools.wraps(original)
     def __init__(*args: Any, **kwargs: Any) -> None:
-        helpers = {"unpad_input": unpad, "pad_input": pad, "index_first_axis": torch.Tensor.__getitem__}
-        vars(sys.modules[stock.__module__]).update(helpers)
-        stock(*args, **kwargs)
+        module = sys.modules[original.__module__]
+        vars(module).update(unpad_input=_unpad_input, pad_input=_pad_input, index_first_axis=torch.Tensor.__getitem__)
+        original(*args, **kwargs)
 
     return __init__
 
 
-def slot_mapping(stock: Function) -> Function:
-    if hasattr(sys.modules[stock.__module__].BlockTable, "commit_slot_mapping"):
-        return stock  # vLLM 0.11 does this in NumPy
+def _unpad_input(values: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    indices = mask.flatten().nonzero()[:, 0]
+    return values.flatten(0, 1)[indices], indices
 
-    def compute(table: Any, num_reqs: int, query_start_loc: torch.Tensor, positions: torch.Tensor) -> None:
-        request = torch.repeat_interleave(query_start_loc[: num_reqs + 1].diff().long())
-        position, size = positions[: len(request)], table.block_size
-        slots = table.slot_mapping.gpu.fill_(-1)
-        slots[: len(request)] = table.block_table.gpu[request, position // size] * size + position % size
 
-    return compute
+def _pad_input(hidden_states: torch.Tensor, indices: torch.Tensor, batch: int, seqlen: int) -> torch.Tensor:
+    padded = hidden_states.new_zeros(batch * seqlen, *hidden_states.shape[1:])
+    return padded.index_copy(0, indices, hidden_states).unflatten(0, (batch, seqlen))
+
+
+def _compute_slot_mapping(
+    block_table: BlockTable, num_reqs: int, query_start_loc: torch.Tensor, positions: torch.Tensor
+) -> None:
+    """Finds each token's slot in vLLM's KV cache, in plain torch."""
+    chunk_lengths = query_start_loc[: num_reqs + 1].diff().long()
+    request_of_token = torch.repeat_interleave(chunk_lengths)
+    num_tokens = len(request_of_token)
+    positions = positions[:num_tokens]
+    block_size = block_table.block_size
+    blocks = block_table.block_table.gpu[request_of_token, positions // block_size]
+    slots = block_table.slot_mapping.gpu
+    slots.fill_(_PADDING_SLOT)
+    slots[:num_tokens] = blocks * block_size + positions % block_size
+
+
+slot_mapping = _replace_with(_compute_slot_mapping)

@@ -3,19 +3,22 @@
 import contextlib
 import math
 import os
+from importlib import import_module
 from types import SimpleNamespace
-from typing import Any
 
 import torch
 from vllm.v1.worker import gpu_worker
 
+from ..vllm_plugin import compat
 from .stubs import returning
 
-MAX_KV_BYTES = 1 << 30
+_MAX_EXTRA_KV_BYTES = 1 << 30
+_DISCARD_WEIGHTS = 2  # the level of sleep at which vLLM drops the weights as well as the KV cache
 
 
 class CpuWorker(gpu_worker.Worker):
-    _maybe_get_memory_pool_context = _scoped_allocator_max_split = returning(contextlib.nullcontext())
+    _maybe_get_memory_pool_context = returning(contextlib.nullcontext())
+    _scoped_allocator_max_split = returning(contextlib.nullcontext())
     wake_up = returning(None)
 
     def init_device(self) -> None:
@@ -25,46 +28,44 @@ class CpuWorker(gpu_worker.Worker):
             self.vllm_config, self.rank, self.distributed_init_method, self.local_rank, "gloo"
         )
         gpu_worker.set_random_seed(self.model_config.seed)
-        runner_class = _runner_v1() if os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "0" else _runner_v2()
-        self.model_runner = runner_class(self.vllm_config, self.device)
+        if os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "0":
+            runner_module = compat.RUNNER_V1
+        else:
+            runner_module = compat.RUNNER_V2
+            _prepare_runner_v2()
+        self.model_runner = import_module(runner_module).GPUModelRunner(self.vllm_config, self.device)
 
     def determine_available_memory(self) -> int:
-        """Room for every request at full length, up to a limit that still holds one."""
+        """The KV cache's size in bytes: room for one request at full length, and up to a limit for all the others."""
         if self.cache_config.kv_cache_memory_bytes:
             return self.cache_config.kv_cache_memory_bytes
-        layers = getattr(self, "get_kv_cache_layer_configs", None) or self.get_kv_cache_spec  # vLLM 0.36's, or older
-        one = sum(layer.max_memory_usage_bytes(self.vllm_config) for layer in layers().values())
-        return one + min(one * self.scheduler_config.max_num_seqs, MAX_KV_BYTES)
+        request_bytes = sum(layer.max_memory_usage_bytes(self.vllm_config) for layer in compat.kv_cache_layers(self))
+        return request_bytes + min(request_bytes * self.scheduler_config.max_num_seqs, _MAX_EXTRA_KV_BYTES)
 
-    def compile_or_warm_up_model(self) -> Any:
+    def compile_or_warm_up_model(self) -> object:
         gpu_worker.set_random_seed(self.model_config.seed)
-        times = getattr(gpu_worker, "CompilationTimes", None)
-        return times and times(0.0, 0.0)
+        return compat.empty_warm_up_result()
 
     @torch.inference_mode()
     def sleep(self, level: int = 1) -> None:
-        """Spoils what a GPU would discard, so that a trainer that forgets to restore it fails here too."""
-        runner = self.model_runner
-        for tensor in [*runner.kv_caches, *(runner.model.parameters() if level == 2 else ())]:
+        """Fills what a GPU would discard with NaN, so that a trainer that forgets to restore it fails here too."""
+        discarded = list(self.model_runner.kv_caches)
+        if level == _DISCARD_WEIGHTS:
+            discarded += self.model_runner.model.parameters()
+        for tensor in discarded:
             tensor.data.fill_(math.nan)
 
 
-def _runner_v1() -> Any:
-    from vllm.v1.worker.gpu_model_runner import GPUModelRunner
-
-    return GPUModelRunner
-
-
-def _runner_v2() -> Any:
+def _prepare_runner_v2() -> None:
     """Runner V2 is made of Triton kernels, so it needs TRITON_INTERPRET=1, and vLLM's own stand-ins for the rest."""
-    from vllm.v1.worker.cpu import buffer_utils as cpu_buffers
+    from vllm.v1.worker.cpu import buffer_utils as cpu_buffer_utils
     from vllm.v1.worker.gpu import buffer_utils
-
-    cpu_buffers.is_uva_available = buffer_utils.is_uva_available = returning(True)
-    import vllm.v1.worker.cpu.shm  # noqa: F401
-    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
     from vllm.v1.worker.gpu.sample import gumbel
 
-    tl = gumbel.tl  # the interpreter has no libdevice
-    gumbel.tldevice = SimpleNamespace(log1p=lambda x: tl.log(1.0 + x.to(tl.float64)).to(x.dtype))
-    return GPUModelRunner
+    cpu_buffer_utils.is_uva_available = returning(True)
+    buffer_utils.is_uva_available = returning(True)
+    import_module("vllm.v1.worker.cpu.shm")  # importing it installs the stand-ins
+
+    tl = gumbel.tl
+    # Triton's interpreter has no libdevice.
+    gumbel.tldevice = SimpleNamespace(log1p=lambda values: tl.log(1.0 + values.to(tl.float64)).to(values.dtype))

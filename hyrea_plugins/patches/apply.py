@@ -3,7 +3,6 @@
 import dis
 import inspect
 import sys
-from contextlib import suppress
 from importlib import import_module
 
 from ..errors import HyReaError
@@ -44,8 +43,12 @@ def apply_patch(patch: Patch) -> None:
 
 def check_row(row: Row, framework: str) -> None:
     """Imports the row's module, and raises unless its patch is in place or its symbol exists."""
-    with suppress(ModuleNotFoundError):
+    try:
         import_module(row.module)
+    except ModuleNotFoundError as error:  # the module itself has moved, or it imports a package that is missing
+        raise HyReaError(
+            f"HyRea needs {row.target}, which is not there ({error}). Install a supported {framework}."
+        ) from error
     if isinstance(row, Patch) and row in _failures:
         cause = _failures[row]
         raise HyReaError(f"HyRea could not wrap {row.target}: {cause!r}. Install hyrea-plugins again.") from cause

@@ -1,14 +1,10 @@
 """Hidden-state feedback inside vLLM's own batched loop, for any model whose config has a `hyrea` key.
 
-The scheduler makes each `<latent>` the first token of its chunk. The runner then needs one vector per request, the
-last hidden state of its previous chunk, and the KV cache stays a function of token ids alone. That keeps chunked
-prefill, preemption, prefix caching and spans in prompts exact.
+A chunk is the run of tokens that one request computes in one engine step. The scheduler makes each `<latent>` the first
+token of its chunk. The model runner then needs only one vector per request, the last hidden state of its previous
+chunk, and the KV cache stays a function of token ids alone. That keeps chunked prefill, preemption, prefix caching and
+spans in prompts exact.
+
+Read `feedback.py` first, and then `scheduler.py`. `worker.py` connects the feedback to vLLM's model runners, and
+`compat.py` has all that depends on vLLM's version.
 """
-
-from typing import Any
-
-from ..method.spec import Spec, find_spec
-
-
-def engine_spec(vllm_config: Any) -> Spec | None:
-    return find_spec(getattr(vllm_config.model_config, "hf_config", None))

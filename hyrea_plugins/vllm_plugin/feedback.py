@@ -1,99 +1,149 @@
-"""The input rule and the decoding rule on the device, for one engine step. Nothing here waits for the device."""
+"""The input rule (equation 3 of the paper) and the decoding rule, for one engine step.
 
-from typing import Any
+Nothing here waits for the device.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 import torch
 
 from ..errors import HyReaError
 from ..method.decoding import PLACEHOLDER, ZEROS, DecodingRule
-from ..method.spec import Spec
 from .recorder import Recorder
 
-SET_CONTROL = "hyrea_set_control"  # the worker method
+if TYPE_CHECKING:
+    from vllm.config import VllmConfig
+    from vllm.v1.core.sched.output import SchedulerOutput
+
+    from ..method.spec import Spec
+
+SET_CONTROL = "hyrea_set_control"  # the name of the worker's method for `Feedback.set_control`
 
 
 class Feedback:
-    """Each step calls `track`, `feed`, `constrain`, `overrule` and `keep`, in that order."""
+    """Carries each request's last hidden state, and its depth in a span, from one engine step to the next.
 
-    def __init__(self, spec: Spec, vllm_config: Any, device: torch.device) -> None:
-        model, slots = vllm_config.model_config, vllm_config.scheduler_config.max_num_seqs
+    Each step calls `track`, `feed`, `constrain`, `overrule` and `keep`, in that order. vLLM also makes dummy runs of
+    its sampler, with no `feed` before them, and those are left alone.
+    """
+
+    def __init__(self, spec: Spec, vllm_config: VllmConfig, device: torch.device) -> None:
+        model = vllm_config.model_config
         self.recorder = Recorder(spec.latent_id)
         self._latent_id = spec.latent_id
         self._control: str | None = None
         self._rule = DecodingRule(spec, model.get_vocab_size(), device)
-        # One slot per unfinished request.
-        self._hidden = torch.zeros(slots, model.get_hidden_size(), dtype=model.dtype, device=device)
-        self._depth = torch.zeros(slots, dtype=torch.long, device=device)
-        self._slot_of: dict[str, int] = {}
-        self._free = list(range(slots))
-        self._batch: list[str] = []
-        self._last_call = ""
+
+        # Each unfinished request has a slot, which is its row in these two tensors.
+        num_slots = vllm_config.scheduler_config.max_num_seqs
+        self._last_hidden = torch.zeros(num_slots, model.get_hidden_size(), dtype=model.dtype, device=device)
+        self._depth = torch.zeros(num_slots, dtype=torch.long, device=device)
+        self._slot_by_request: dict[str, int] = {}
+        self._free_slots = list(range(num_slots))
+
+        # The current step. `feed` sets these, with one entry for each request in the batch.
+        self._batch_ids: list[str] = []
+        self._batch_slots: torch.Tensor
+        self._batch_depth: torch.Tensor
+        self._last_tokens: slice | torch.Tensor  # selects each chunk's last token from a [tokens] tensor
+        self._last_call: Literal["feed", "constrain", "overrule", "keep"] | None = None
 
     def set_control(self, control: str | None) -> None:
-        """One of `decoding.CONTROLS`, or None. The caller must empty the prefix cache."""
+        """Feeds one of `decoding.CONTROLS` in place of the latents, or None to stop. Then empty the prefix cache."""
         self._control = control
 
-    def track(self, scheduler_output: Any) -> None:
+    def track(self, scheduler_output: SchedulerOutput) -> None:
+        """Frees the slots of the requests that have finished."""
         for request_id in scheduler_output.finished_req_ids:
-            if request_id in self._slot_of:
-                self._free.append(self._slot_of.pop(request_id))
-                self._batch = []  # the id may come back as another request
+            if request_id in self._slot_by_request:
+                self._free_slots.append(self._slot_by_request.pop(request_id))
+                self._batch_ids = []  # a new request may reuse the id, and must then get a slot
         self.recorder.track(scheduler_output)
 
     def feed(
-        self, request_ids: list[str], starts: torch.Tensor, ids: torch.Tensor, embedded: torch.Tensor, out: torch.Tensor
+        self,
+        request_ids: list[str],
+        chunk_starts: torch.Tensor,
+        input_ids: torch.Tensor,
+        embeddings: torch.Tensor,
+        out: torch.Tensor,
     ) -> None:
-        """Writes the embeddings to `out`, with a latent in place of each `<latent>`'s.
+        """Writes the embeddings to `out`, with the request's last hidden state in place of each `<latent>`'s.
 
-        `ids` is [tokens], and `embedded` and `out` are [tokens, hidden]. Request i's chunk begins at `starts[i]`.
+        `input_ids` is [tokens], and `embeddings` and `out` are [tokens, hidden]. The chunk of request i runs from
+        `chunk_starts[i]` to `chunk_starts[i + 1]`. Only a chunk's first token can be a `<latent>`.
         """
-        if request_ids != self._batch:
+        if request_ids != self._batch_ids:
             self._assign_slots(request_ids)
-        latents = self._hidden.index_select(0, self._slots)
-        if self._control == ZEROS:
-            latents.zero_()
-        elif self._control == PLACEHOLDER:
-            latents = embedded[starts[: len(request_ids)].long()]
-        self._last: slice | torch.Tensor = slice(len(request_ids))
-        if len(ids) == len(request_ids):
-            torch.where((ids == self._latent_id)[:, None], latents, embedded, out=out)
+        num_requests = len(request_ids)
+        latents = self._batch_latents(chunk_starts, embeddings)
+        if len(input_ids) == num_requests:  # each chunk is one token, so nothing needs gathering
+            self._last_tokens = slice(num_requests)
+            is_latent = input_ids == self._latent_id
+            torch.where(is_latent[:, None], latents, embeddings, out=out)
         else:
-            bounds = starts[: len(request_ids) + 1].long()
-            first, self._last = bounds[:-1], bounds[1:] - 1
-            out.copy_(embedded)
-            out[first] = torch.where((ids[first] == self._latent_id)[:, None], latents, embedded[first])
-        self._batch_depth = self._rule.advance(self._depth.index_select(0, self._slots), ids[self._last])
-        self._depth.index_copy_(0, self._slots, self._batch_depth)
+            bounds = chunk_starts[: num_requests + 1].long()
+            first_tokens = bounds[:-1]
+            self._last_tokens = bounds[1:] - 1
+            is_latent = input_ids[first_tokens] == self._latent_id
+            out.copy_(embeddings)
+            out[first_tokens] = torch.where(is_latent[:, None], latents, embeddings[first_tokens])
+        self._advance_depth(input_ids[self._last_tokens])
         self._last_call = "feed"
 
     def constrain(self, logits: torch.Tensor) -> None:
-        """Like `overrule`, it leaves alone the dummy runs of the sampler, which no `feed` comes before."""
+        """Applies the decoding rule to the logits, [requests, vocabulary], in place."""
         if self._last_call == "feed":
             self._rule.constrain_(logits, self._batch_depth)
             self._last_call = "constrain"
 
     def overrule(self, sampled: torch.Tensor) -> None:
+        """Puts forced tokens into `sampled`, [requests], whatever the sampling settings did to the logits."""
         if self._last_call == "constrain":
             self._rule.overrule_(sampled, self._batch_depth)
             self._last_call = "overrule"
 
-    def keep(self, hidden: torch.Tensor, positions: torch.Tensor, sampled: torch.Tensor) -> None:
-        """`hidden` is [tokens, hidden], `positions` [tokens] and `sampled` [requests, 1]."""
+    def keep(self, hidden_states: torch.Tensor, positions: torch.Tensor, sampled: torch.Tensor) -> None:
+        """Stores each chunk's last hidden state, for the request's next step and for the recorder.
+
+        `hidden_states` is [tokens, hidden], `positions` is [tokens] and `sampled` is [requests, 1].
+        """
         if self._last_call != "overrule":
             raise HyReaError("Something has replaced vLLM's sampler or its model runner, so spans would not be forced.")
         self._last_call = "keep"
-        last_hidden = hidden[self._last]
-        self._hidden.index_copy_(0, self._slots, last_hidden)
+        last_hidden = hidden_states[self._last_tokens]
+        self._last_hidden.index_copy_(0, self._batch_slots, last_hidden)
         if self.recorder.is_busy:
-            self.recorder.add(self._batch, last_hidden, positions[self._last], sampled[:, 0])
+            self.recorder.add(self._batch_ids, last_hidden, positions[self._last_tokens], sampled[:, 0])
+
+    def _batch_latents(self, chunk_starts: torch.Tensor, embeddings: torch.Tensor) -> torch.Tensor:
+        """What each request is fed if its chunk starts with a `<latent>`, as [requests, hidden]."""
+        if self._control == PLACEHOLDER:
+            return embeddings[chunk_starts[: len(self._batch_ids)].long()]
+        latents = self._last_hidden.index_select(0, self._batch_slots)
+        return latents.zero_() if self._control == ZEROS else latents
+
+    def _advance_depth(self, last_ids: torch.Tensor) -> None:
+        depth = self._depth.index_select(0, self._batch_slots)
+        self._batch_depth = self._rule.advance(depth, last_ids)
+        self._depth.index_copy_(0, self._batch_slots, self._batch_depth)
 
     def _assign_slots(self, request_ids: list[str]) -> None:
         for request_id in request_ids:
-            if request_id not in self._slot_of:
-                if not self._free:  # preempted requests hold on to theirs
-                    self._free = list(range(len(self._depth), 2 * len(self._depth)))
-                    self._hidden, self._depth = self._hidden.repeat(2, 1), self._depth.repeat(2)
-                self._slot_of[request_id] = self._free.pop()
-        slots = torch.tensor([self._slot_of[name] for name in request_ids], pin_memory=self._depth.is_cuda)
-        self._slots = slots.to(self._depth.device, non_blocking=True)
-        self._batch = list(request_ids)
+            if request_id not in self._slot_by_request:
+                if not self._free_slots:
+                    self._double_slots()
+                self._slot_by_request[request_id] = self._free_slots.pop()
+        slots = [self._slot_by_request[request_id] for request_id in request_ids]
+        host_slots = torch.tensor(slots, pin_memory=self._depth.is_cuda)
+        self._batch_slots = host_slots.to(self._depth.device, non_blocking=True)
+        self._batch_ids = list(request_ids)
+
+    def _double_slots(self) -> None:
+        """Preempted requests keep their slots, so `max_num_seqs` of them can be too few."""
+        num_slots = len(self._depth)
+        self._free_slots = list(range(num_slots, 2 * num_slots))
+        self._last_hidden = self._last_hidden.repeat(2, 1)
+        self._depth = self._depth.repeat(2)

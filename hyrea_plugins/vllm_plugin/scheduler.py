@@ -1,87 +1,126 @@
-"""Makes each `<latent>` the first token of a chunk, but never of a request's first chunk."""
+"""Makes each `<latent>` the first token of a chunk, but never of a request's first chunk.
 
-import contextlib
+The hidden state that it needs has then been computed by the same request's previous chunk.
+"""
+
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from . import engine_spec
+from .spec import engine_spec
+
+if TYPE_CHECKING:
+    from vllm.v1.core.kv_cache_manager import KVCacheBlocks, KVCacheManager
+    from vllm.v1.core.kv_cache_utils import BlockHash
+    from vllm.v1.core.sched.output import SchedulerOutput
+    from vllm.v1.core.sched.scheduler import Scheduler
+    from vllm.v1.request import Request
 
 
-def scheduler_init(stock: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(stock)
-    def __init__(scheduler: Any, *args: Any, **kwargs: Any) -> None:
-        stock(scheduler, *args, **kwargs)
-        if spec := engine_spec(scheduler.vllm_config):
+def scheduler_init(original: Callable[..., None]) -> Callable[..., None]:
+    """Wraps `Scheduler.__init__`, to hook the scheduler of an engine with a HyRea checkpoint."""
+
+    @functools.wraps(original)
+    def __init__(scheduler: Scheduler, *args: Any, **kwargs: Any) -> None:
+        original(scheduler, *args, **kwargs)
+        spec = engine_spec(scheduler.vllm_config)
+        if spec is not None:
             _cut_chunks(scheduler, spec.latent_id)
             _shorten_cache_hits(scheduler.kv_cache_manager, spec.latent_id)
 
     return __init__
 
 
-def _cut_chunks(scheduler: Any, latent_id: int) -> None:
-    """The cut is made where slots are allocated, since that publishes a hash for each full block it is given."""
-    allocate, commit = scheduler.kv_cache_manager.allocate_slots, scheduler._update_after_schedule
-    dropped: dict[str, int] = {}
+def _cut_chunks(scheduler: Scheduler, latent_id: int) -> None:
+    """Ends each chunk before any `<latent>` that is not its first token.
 
-    def allocate_slots(request: Any, num_new_tokens: int, num_new_computed_tokens: int = 0, *a: Any, **k: Any) -> Any:
-        dropped.pop(request.request_id, None)
+    The cut is made in `allocate_slots`, since that publishes a prefix-cache hash for each full block it is given. The
+    scheduler does not learn of the cut there, so its output is corrected before it is acted on.
+    """
+    original_allocate = scheduler.kv_cache_manager.allocate_slots
+    original_update = scheduler._update_after_schedule
+    excess_by_request: dict[str, int] = {}  # how many tokens were cut off in the current step
+
+    def allocate_slots(
+        request: Request, num_new_tokens: int, num_new_computed_tokens: int = 0, *args: Any, **kwargs: Any
+    ) -> KVCacheBlocks | None:
+        excess_by_request.pop(request.request_id, None)
         if num_new_tokens > 1:
-            first = request.num_computed_tokens + num_new_computed_tokens
-            after_first = request.all_token_ids[first + 1 : first + num_new_tokens]
-            if latent_id in after_first:
-                excess = dropped[request.request_id] = num_new_tokens - 1 - after_first.index(latent_id)
-                num_new_tokens -= excess
-                # Room for the rest is still reserved. Otherwise a request that cannot fit would be admitted,
+            start = request.num_computed_tokens + num_new_computed_tokens
+            later_tokens = request.all_token_ids[start + 1 : start + num_new_tokens]
+            if latent_id in later_tokens:
+                chunk_length = 1 + later_tokens.index(latent_id)
+                excess = num_new_tokens - chunk_length
+                excess_by_request[request.request_id] = excess
+                num_new_tokens = chunk_length
+                # Room for the excess is still reserved. Otherwise a request that cannot fit would be admitted,
                 # preempted and admitted again.
-                k["num_lookahead_tokens"] = k.get("num_lookahead_tokens", 0) + excess
-                if not hasattr(request, "hyrea_latent_id"):
-                    request.__class__, request.hyrea_latent_id = _asking_for_one_piece(request.__class__), latent_id
-        return allocate(request, num_new_tokens, num_new_computed_tokens, *a, **k)
+                kwargs["num_lookahead_tokens"] = kwargs.get("num_lookahead_tokens", 0) + excess
+                _ask_for_one_chunk_at_a_time(request, latent_id)
+        return original_allocate(request, num_new_tokens, num_new_computed_tokens, *args, **kwargs)
 
-    def update_after_schedule(output: Any) -> None:
-        for request_id in dropped.keys() & output.num_scheduled_tokens.keys():
-            output.num_scheduled_tokens[request_id] -= dropped[request_id]
-            output.total_num_scheduled_tokens -= dropped[request_id]
-        dropped.clear()
-        commit(output)
+    def update_after_schedule(output: SchedulerOutput) -> None:
+        for request_id, excess in excess_by_request.items():
+            if request_id in output.num_scheduled_tokens:
+                output.num_scheduled_tokens[request_id] -= excess
+                output.total_num_scheduled_tokens -= excess
+        excess_by_request.clear()
+        original_update(output)
 
     scheduler.kv_cache_manager.allocate_slots = allocate_slots
     scheduler._update_after_schedule = update_after_schedule
 
 
+def _ask_for_one_chunk_at_a_time(request: Request, latent_id: int) -> None:
+    """Makes a request that has been cut ask only for the tokens up to its next `<latent>`.
+
+    A cut's excess still counts against the step's token budget, so a prompt of many spans would starve other requests.
+    """
+    if not hasattr(request, "hyrea_latent_id"):
+        request.__class__ = _request_class(request.__class__)
+        request.hyrea_latent_id = latent_id
+
+
 @functools.cache
-def _asking_for_one_piece(stock: Any) -> type:
-    class PieceRequest(stock):
-        """A cut's excess is lost to the step's token budget. A prompt of many spans would starve all others of it."""
+def _request_class(base: Any) -> type:
+    class HyReaRequest(base):
+        hyrea_latent_id: int
 
         @property
         def num_tokens_with_spec(self) -> int:
-            """Read only by the scheduler, as how far a running request wants to get."""
-            with contextlib.suppress(ValueError):
+            """How far a running request wants to get. Only the scheduler reads it."""
+            try:
                 return self.all_token_ids.index(self.hyrea_latent_id, self.num_computed_tokens + 1)
-            return super().num_tokens_with_spec
+            except ValueError:  # no <latent> is left
+                return super().num_tokens_with_spec
 
-    return PieceRequest
+    return HyReaRequest
 
 
-def _shorten_cache_hits(manager: Any, latent_id: int) -> None:
-    """The cache holds no hidden states, so a hit that ends just before a `<latent>` gives up its last block."""
-    get_blocks, find = manager.get_computed_blocks, manager.coordinator.find_longest_cache_hit
+def _shorten_cache_hits(manager: KVCacheManager, latent_id: int) -> None:
+    """Makes a prefix-cache hit that ends just before a `<latent>` give up its last block.
 
-    def find_for(request: Any, hashes: Any, limit: int, *args: Any, **kwargs: Any) -> Any:
+    The cache holds no hidden states, so the token before the `<latent>` must be computed again.
+    """
+    original_get_blocks = manager.get_computed_blocks
+    original_find_hit = manager.coordinator.find_longest_cache_hit
+
+    def find_hit(request: Request, block_hashes: list[BlockHash], max_length: int, *args: Any, **kwargs: Any) -> object:
         while True:
-            hit = find(hashes, limit, *args, **kwargs)
-            length = hit[1]
-            if not length or request.all_token_ids[length] != latent_id:
+            hit = original_find_hit(block_hashes, max_length, *args, **kwargs)
+            hit_length = hit[1]
+            if not hit_length or request.all_token_ids[hit_length] != latent_id:
                 return hit
-            limit = length - 1
+            max_length = hit_length - 1
 
-    def get_computed_blocks(request: Any, *args: Any, **kwargs: Any) -> Any:
-        manager.coordinator.find_longest_cache_hit = functools.partial(find_for, request)
+    def get_computed_blocks(request: Request, *args: Any, **kwargs: Any) -> object:
+        # vLLM does not pass the request to the coordinator, so the search is replaced for this one call.
+        manager.coordinator.find_longest_cache_hit = functools.partial(find_hit, request)
         try:
-            return get_blocks(request, *args, **kwargs)
+            return original_get_blocks(request, *args, **kwargs)
         finally:
-            manager.coordinator.find_longest_cache_hit = find
+            manager.coordinator.find_longest_cache_hit = original_find_hit
 
     manager.get_computed_blocks = get_computed_blocks

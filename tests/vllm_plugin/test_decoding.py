@@ -2,6 +2,8 @@
 
 import os
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -9,19 +11,32 @@ import torch
 from hyrea_plugins.vllm_plugin import recorder
 from tests.support import engines, reference
 from tests.support.cases import text
-from tests.support.engines import IS_OLD, ON_GPU, complete, greedy, submit, vllm
+from tests.support.engines import IS_VLLM_0_11, ON_GPU, complete, greedy, submit, vllm
+
+
+class SetUp(NamedTuple):
+    model_options: dict
+    engine_options: dict
+
+
+class Finished(NamedTuple):
+    token_ids: list
+    step: int
+
 
 slow = partial(pytest.param, marks=pytest.mark.slow)
 SMALL_CACHE = {"num_gpu_blocks_override": 8, "disable_log_stats": False}
+# Stock vLLM 0.11 cannot preempt under async scheduling.
+ASYNC_CACHE = {} if IS_VLLM_0_11 else SMALL_CACHE
+COMPILE = {"level": 3} if IS_VLLM_0_11 else {"mode": 3}
 SET_UPS = {
-    "defaults": ({}, {}),
-    "chunked prefill": ({"latents_per_span": 3, "model_type": "llama"}, {"max_num_batched_tokens": 16}),
-    "preemption": ({"latents_per_span": 3}, {**SMALL_CACHE, "async_scheduling": False}),
-    # Stock vLLM 0.11 cannot preempt under async scheduling.
-    "async": ({"model_type": "qwen3"}, {"async_scheduling": True, **({} if IS_OLD else SMALL_CACHE)}),
-    "no chunks or cache": ({}, {"enable_chunked_prefill": False, "enable_prefix_caching": False}),
-    "tensor parallel": ({"num_key_value_heads": 2, "latents_per_span": 3}, {"tensor_parallel_size": 2}),
-    "compiled": ({}, {"compilation_config": {"level" if IS_OLD else "mode": 3}}),
+    "defaults": SetUp({}, {}),
+    "chunked prefill": SetUp({"latents_per_span": 3, "model_type": "llama"}, {"max_num_batched_tokens": 16}),
+    "preemption": SetUp({"latents_per_span": 3}, {**SMALL_CACHE, "async_scheduling": False}),
+    "async": SetUp({"model_type": "qwen3"}, {**ASYNC_CACHE, "async_scheduling": True}),
+    "no chunks or cache": SetUp({}, {"enable_chunked_prefill": False, "enable_prefix_caching": False}),
+    "tensor parallel": SetUp({"num_key_value_heads": 2, "latents_per_span": 3}, {"tensor_parallel_size": 2}),
+    "compiled": SetUp({}, {"compilation_config": COMPILE}),
 }
 QUICK = ("defaults", "chunked prefill", "preemption")
 
@@ -30,14 +45,14 @@ QUICK = ("defaults", "chunked prefill", "preemption")
 def engine(request, tmp_path_factory):
     if request.param == "tensor parallel" and torch.cuda.device_count() == 1:
         pytest.skip("needs two GPUs")
-    model_options, options = SET_UPS[request.param]
+    model_options, engine_options = SET_UPS[request.param]
     folder = tmp_path_factory.mktemp("model")
     cases = engines.saved_cases(folder, **model_options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recorder, "_PENDING_ROWS", 20)
         if request.param == "compiled":
             patch.setenv("TORCHDYNAMO_DISABLE", "0")
-        with engines.running(folder, **options) as llm:
+        with engines.running(folder, **engine_options) as llm:
             yield llm, cases, request.param
 
 
@@ -46,57 +61,68 @@ def test_greedy_decoding_equals_the_plain_loop(engine):
     for _cache in ("cold", "warm"):
         requests = submit(llm, cases.prompts, greedy(cases))
         cases.check([list(request.outputs[0].token_ids) for request in requests])
-    if "num_gpu_blocks_override" in SET_UPS[set_up][1]:
+    if "num_gpu_blocks_override" in SET_UPS[set_up].engine_options:
         assert any(metric.value for metric in llm.get_metrics() if metric.name == "vllm:num_preemptions")
     else:
         assert any(request.num_cached_tokens for request in requests) == (set_up != "no chunks or cache")
     if set_up == "compiled" and not ON_GPU:
-        assert any(
-            "torch_compile_cache" in folder for folder, _, files in os.walk(os.environ["VLLM_CACHE_ROOT"]) if files
-        )
+        compile_cache = Path(os.environ["VLLM_CACHE_ROOT"], "torch_compile_cache")
+        assert any(path.is_file() for path in compile_cache.rglob("*"))
 
 
 def test_sampled_log_probs_equal_the_plain_loop(engine):
     llm, cases, _ = engine
-    prompt, gaps = cases.prompts[3], {True: [], False: []}
-    for output in submit(llm, [prompt], vllm.SamplingParams(n=4, seed=0, max_tokens=20, logprobs=0))[0].outputs:
-        for feedback, found in gaps.items():
-            found.append(
-                engines.log_probs(output) - reference.log_probs(cases.model, prompt, output.token_ids, feedback)
-            )
-    assert torch.cat(gaps[True]).abs().max() < 1e-4 < 1e-2 < torch.cat(gaps[False]).abs().max()
+    prompt = cases.prompts[3]
+    (request,) = submit(llm, [prompt], vllm.SamplingParams(n=4, seed=0, max_tokens=20, logprobs=0))
+
+    def largest_gap(feedback):
+        gaps = [
+            engines.log_probs(output) - reference.log_probs(cases.model, prompt, output.token_ids, feedback)
+            for output in request.outputs
+        ]
+        return torch.cat(gaps).abs().max()
+
+    assert largest_gap(feedback=True) < 1e-4
+    assert largest_gap(feedback=False) > 1e-2
 
 
 def test_each_responses_latents_come_back(engine):
     llm, cases, _ = engine
-    names, latent_id = cases.names, cases.spec.latent_id
-    settings = [
+    latent_id = cases.spec.latent_id
+    params = [
         vllm.SamplingParams(temperature=0, max_tokens=limit, extra_args=recorder.request_tag(name))
-        for name, limit in zip(names, cases.limits, strict=True)
+        for name, limit in zip(cases.names, cases.limits, strict=True)
     ]
-    complete(llm, cases.prompts[7:8], settings[7:8])
-    assert llm.collective_rpc(recorder.TAKE_LATENTS, args=(names,))[0] == [([], b"")] * len(names)  # nobody asked yet
+    nothing = [([], b"")] * len(cases.names)
+
+    def take_latents():
+        return llm.collective_rpc(recorder.TAKE_LATENTS, args=(cases.names,))[0]
+
+    complete(llm, cases.prompts[7:8], params[7:8])
+    assert take_latents() == nothing  # recording has not been started
 
     llm.collective_rpc(recorder.START_RECORDING)
-    responses = complete(llm, cases.prompts, settings)
-    recordings = llm.collective_rpc(recorder.TAKE_LATENTS, args=(names,))[0]
+    responses = complete(llm, cases.prompts, params)
+    recordings = take_latents()
     cases.check(responses)
     for prompt, response, recording in zip(cases.prompts, responses, recordings, strict=True):
         ids = [*prompt, *response]
-        before = [at - 1 for at in range(len(prompt), len(ids)) if ids[at] == latent_id]
+        before_latents = [position - 1 for position in range(len(prompt), len(ids)) if ids[position] == latent_id]
+        expected = reference.hidden_states(cases.model, ids)[before_latents]
         vectors = recorder.unpack_latents(recording, len(prompt), response, latent_id, llm.llm_engine.model_config)
-        torch.testing.assert_close(vectors, reference.hidden_states(cases.model, ids)[before], atol=1e-3, rtol=0)
-    assert llm.collective_rpc(recorder.TAKE_LATENTS, args=(names,))[0] == [([], b"")] * len(names)
+        torch.testing.assert_close(vectors, expected, atol=1e-3, rtol=0)
+    assert take_latents() == nothing
 
 
-def run_to_the_end(core, after_step=lambda step: None):
-    """Each finished request's tokens, and the step in which it finished."""
-    finished, step = {}, 0
-    while core.has_unfinished_requests():
+def run_to_the_end(llm_engine, after_step):
+    """Steps the engine until it is idle, and returns how each request finished."""
+    finished = {}
+    step = 0
+    while llm_engine.has_unfinished_requests():
         step += 1
-        finished.update(
-            {each.request_id: (list(each.outputs[0].token_ids), step) for each in core.step() if each.finished}
-        )
+        for request in llm_engine.step():
+            if request.finished:
+                finished[request.request_id] = Finished(list(request.outputs[0].token_ids), step)
         after_step(step)
     return finished
 
@@ -104,34 +130,38 @@ def run_to_the_end(core, after_step=lambda step: None):
 def test_aborted_requests_leave_nothing_behind(engine):
     """Requests are aborted at each place in a span, and others take their ids and their slots."""
     llm, cases, set_up = engine
-    core, spec = llm.llm_engine, cases.spec
-    tail = " old" if IS_OLD and set_up == "async" else ""  # stock 0.11 fails on an id that is still in flight
-    doomed = (
-        {"prompt_token_ids": [7, spec.start_id]},
-        vllm.SamplingParams(max_tokens=60, allowed_token_ids=[spec.start_id]),
-    )
+    llm_engine = llm.llm_engine
+    start_id = cases.spec.start_id
+    # Stock vLLM 0.11 fails on an id that is still in flight.
+    suffix = " old" if IS_VLLM_0_11 and set_up == "async" else ""
+    only_spans = vllm.SamplingParams(max_tokens=60, allowed_token_ids=[start_id])
     for name in cases.names:
-        core.add_request(name + tail, *doomed)
+        llm_engine.add_request(name + suffix, {"prompt_token_ids": [7, start_id]}, only_spans)
     waiting = list(zip(cases.names, cases.prompts, greedy(cases), strict=True))
 
     def replace_one(step):
         if waiting:
-            name, prompt, settings = waiting.pop()
-            core.abort_request([name + tail])
-            core.add_request(name, {"prompt_token_ids": prompt}, settings)
+            name, prompt, params = waiting.pop()
+            llm_engine.abort_request([name + suffix])
+            llm_engine.add_request(name, {"prompt_token_ids": prompt}, params)
 
-    finished = run_to_the_end(core, replace_one)
-    cases.check([finished[name][0] for name in cases.names])
+    finished = run_to_the_end(llm_engine, replace_one)
+    cases.check([finished[name].token_ids for name in cases.names])
 
 
 def test_a_prompt_of_many_spans_does_not_hold_others_up(engine):
     llm, cases, _ = engine
-    core, spec = llm.llm_engine, cases.spec
-    crowded = cases.tokenizer.encode(text(1, 99)) + spec.span * (75 // len(spec.span))
-    settings = vllm.SamplingParams(temperature=0, max_tokens=2)
-    core.add_request("crowded", {"prompt_token_ids": crowded}, settings)
-    finished = run_to_the_end(
-        core, lambda step: step == 2 and core.add_request("other", {"prompt_token_ids": cases.prompts[1]}, settings)
-    )
-    assert finished["other"] == (cases.expected[1][:2], pytest.approx(5, abs=2))
-    assert finished["crowded"][0] == reference.greedy(cases.model, crowded, 2)
+    llm_engine = llm.llm_engine
+    span = cases.spec.span
+    crowded = cases.tokenizer.encode(text(1, 99)) + span * (75 // len(span))
+    params = vllm.SamplingParams(temperature=0, max_tokens=2)
+    llm_engine.add_request("crowded", {"prompt_token_ids": crowded}, params)
+
+    def add_another(step):
+        if step == 2:
+            llm_engine.add_request("other", {"prompt_token_ids": cases.prompts[1]}, params)
+
+    finished = run_to_the_end(llm_engine, add_another)
+    assert finished["other"].token_ids == cases.expected[1][:2]
+    assert finished["other"].step == pytest.approx(5, abs=2)
+    assert finished["crowded"].token_ids == reference.greedy(cases.model, crowded, 2)

@@ -5,17 +5,13 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig
 
-from hyrea_plugins.method.spec import Spec
-from hyrea_plugins.vllm_plugin import checks, recorder
-from hyrea_plugins.vllm_plugin.feedback import Feedback
-from tests.support import engines, tiny
+from hyrea_plugins.vllm_plugin import worker
+from tests.support import engines
 
 
 @pytest.mark.parametrize(
@@ -38,36 +34,39 @@ def test_inexact_features_are_refused(checkpoint, options, cause):
 
 def test_an_unknown_runner_is_refused():
     with pytest.raises(ValueError, match="GPU model runners"):
-        checks.check_runner(dict)
+        worker.identify_runner(dict)
 
 
-BREAKAGES = {
-    "0.99.0 is installed": "import hyrea_plugins.utils.frameworks as v; v.version = lambda _: '0.99.0'",
-    "could not wrap": "sys.modules['hyrea_plugins.vllm_plugin.checks'] = None",
-    "which is not there": "from hyrea_plugins import patches; [setattr(p, 'symbol', 'Gone') for p in patches.PATCHES"
-    " if 'VllmConfig' in p.symbol]",
-}
-
-
-@pytest.mark.parametrize(
-    "cause", ["could not wrap", *(pytest.param(c, marks=pytest.mark.slow) for c in BREAKAGES if "wrap" not in c)]
-)
-def test_a_broken_plugin_stops_only_hyrea_checkpoints(checkpoint, plain_checkpoint, tmp_path, cause):
-    code = f"""
-import sys; {BREAKAGES[cause]}
-from vllm import LLM
-llm = LLM({plain_checkpoint!r}, dtype="float32", max_model_len=64)
-print("Served", len(llm.generate("Hi")))
-LLM({checkpoint!r}, dtype="float32", max_model_len=64)
+OTHER_VERSION = """
+from hyrea_plugins.utils import frameworks
+frameworks.version = lambda package: "0.99.0"
 """
-    output = tiny.run([sys.executable, "-c", code], tmp_path, status=1)
-    assert "Served 1" in output
-    assert cause in output
+BROKEN_INSTALL = """
+import sys
+sys.modules["hyrea_plugins.vllm_plugin.checks"] = None
+"""
+MOVED_CONFIG = """
+from dataclasses import replace
+from hyrea_plugins.patches.vllm import ROWS
+ROWS[:] = [replace(row, target=row.target.replace(":VllmConfig.", ":Gone.")) for row in ROWS]
+"""
+# What breaks the plugin, and what the error then says.
+BREAKAGES = [
+    pytest.param(BROKEN_INSTALL, "could not wrap", id="broken install"),
+    pytest.param(OTHER_VERSION, "0.99.0 is installed", id="other version", marks=pytest.mark.slow),
+    pytest.param(MOVED_CONFIG, "Gone.__post_init__, which is not there", id="moved config", marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize(("breakage", "cause"), BREAKAGES)
+def test_a_broken_plugin_stops_only_hyrea_checkpoints(checkpoint, plain_checkpoint, tmp_path, breakage, cause):
+    assert cause in engines.refusal_after(breakage, checkpoint, plain_checkpoint, tmp_path)
 
 
 def test_sglang_is_refused(checkpoint):
+    sglang_globals = {"__name__": "sglang.srt", "load": AutoConfig.from_pretrained, "folder": checkpoint}
     with pytest.raises(ValueError, match="SGLang cannot"):
-        exec("load(folder)", {"__name__": "sglang.srt", "load": AutoConfig.from_pretrained, "folder": checkpoint})
+        exec("load(folder)", sglang_globals)
 
 
 def test_a_worker_without_the_package_cannot_read_the_engines_config(checkpoint, tmp_path):
@@ -84,37 +83,3 @@ def test_the_model_card_names_the_package(checkpoint, plain_checkpoint, tmp_path
     for _ in range(2):
         AutoConfig.from_pretrained(checkpoint).save_pretrained(tmp_path)
     assert (tmp_path / "README.md").read_text() == "Mine.\n" + Path(checkpoint, "README.md").read_text()
-
-
-@pytest.mark.parametrize(("recording", "most"), [(False, 12), (True, 20)])
-def test_a_decode_step_reads_nothing_back_and_adds_few_operations(recording, most):
-    """Tensors on the meta device have no values, so any step that needed one on the host would fail."""
-    model = SimpleNamespace(get_hidden_size=lambda: 8, get_vocab_size=lambda: 20, dtype=torch.bfloat16)
-    config = SimpleNamespace(model_config=model, scheduler_config=SimpleNamespace(max_num_seqs=4))
-    feedback, operations = Feedback(Spec(1, 2, 3, 2), config, torch.device("meta")), []
-    request = SimpleNamespace(req_id="a", sampling_params=SimpleNamespace(extra_args=recorder.request_tag("a")))
-    if recording:
-        feedback.recorder.start()
-    feedback.track(SimpleNamespace(finished_req_ids=(), scheduled_new_reqs=[request]))
-
-    class Count(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-            operations.extend([] if operator.is_view else [operator])
-            return operator(*args, **(kwargs or {}))
-
-    for tokens in (5, 2):  # a prefill, and then a decode step
-        ids, starts, sampled = (torch.empty(size, dtype=torch.int32, device="meta") for size in (tokens, 3, (2, 1)))
-        hidden, logits = (torch.empty(size, dtype=model.dtype, device="meta") for size in ((tokens, 8), (2, 20)))
-        inputs = torch.empty_like(hidden)
-        operations.clear()
-        with Count():
-            feedback.feed(["a", "b"], starts, ids, hidden, inputs)
-            feedback.constrain(logits)
-            feedback.overrule(sampled[:, 0])
-            feedback.keep(hidden, ids, sampled)
-    assert most - 8 < len(operations) <= most
-
-
-def test_a_missing_vector_is_an_error():
-    with pytest.raises(ValueError, match=r"no vector .* \[1\]"):
-        recorder.unpack_latents(([], b""), 3, [7, 8, 9], 8, None)

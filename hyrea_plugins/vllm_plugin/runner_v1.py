@@ -1,0 +1,79 @@
+"""Connects `Feedback` to vLLM's model runner V1, which then calls the model with embeddings in place of token ids."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from . import compat
+from .sampler import extend_sampler
+
+if TYPE_CHECKING:
+    import torch
+    from vllm.v1.core.sched.output import SchedulerOutput
+    from vllm.v1.outputs import SamplerOutput
+    from vllm.v1.worker.gpu_model_runner import GPUModelRunner
+
+    from .feedback import Feedback
+
+
+@dataclass
+class RunnerState:
+    """All that HyRea adds to the runner, which has it as `hyrea_state`."""
+
+    feedback: Feedback
+    positions: torch.Tensor = field(init=False)  # [tokens], of the current step
+
+
+def extend_runner(runner: GPUModelRunner, feedback: Feedback) -> None:
+    runner.__class__ = _runner_class(type(runner))
+    runner.hyrea_state = RunnerState(feedback)
+    extend_sampler(runner.sampler, feedback)
+
+
+def _runner_class(base: Any) -> type:
+    class HyReaRunnerV1(base):
+        hyrea_state: RunnerState
+        enable_prompt_embeds: bool
+
+        def _update_states(self, scheduler_output: SchedulerOutput) -> object:
+            self.hyrea_state.feedback.track(scheduler_output)
+            return super()._update_states(scheduler_output)
+
+        def _dummy_run(self, *args: Any, **kwargs: Any) -> object:
+            """Runs on the embeddings buffer, since compilation and graph capture must see what real steps fill."""
+            self.enable_prompt_embeds = True
+            try:
+                return super()._dummy_run(*args, **kwargs)
+            finally:
+                self.enable_prompt_embeds = False
+
+        def _preprocess(self, scheduler_output: SchedulerOutput, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+            """Fills the embeddings buffer. Real tokens come first in it, and its padding is left as it is."""
+            state = self.hyrea_state
+            result = super()._preprocess(scheduler_output, *args, **kwargs)
+            padded_ids, state.positions = compat.read_preprocessed(result)
+            input_ids = padded_ids[: scheduler_output.total_num_scheduled_tokens]
+            inputs_embeds = self.inputs_embeds.gpu[: len(padded_ids)]
+            state.feedback.feed(
+                self.input_batch.req_ids,
+                self.query_start_loc.gpu,
+                input_ids,
+                compat.embed(self.model, input_ids),
+                out=inputs_embeds[: len(input_ids)],
+            )
+            return compat.with_inputs_embeds(result, inputs_embeds)
+
+        def _bookkeeping_sync(
+            self,
+            scheduler_output: SchedulerOutput,
+            sampler_output: SamplerOutput,
+            logits: torch.Tensor | None,
+            hidden_states: torch.Tensor,
+            *args: Any,
+        ) -> object:
+            state = self.hyrea_state
+            state.feedback.keep(hidden_states, state.positions, sampler_output.sampled_token_ids)
+            return super()._bookkeeping_sync(scheduler_output, sampler_output, logits, hidden_states, *args)
+
+    return HyReaRunnerV1
