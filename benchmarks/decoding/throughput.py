@@ -75,7 +75,7 @@ class Result(NamedTuple):
     generate_over_stock: float
 
 
-def start_engine(model: PreTrainedModel, **options: object) -> LLM:
+def start_engine(model: PreTrainedModel, max_model_len: int = 1024, **options: object) -> LLM:
     from vllm import LLM
 
     with tempfile.TemporaryDirectory() as folder:
@@ -84,7 +84,7 @@ def start_engine(model: PreTrainedModel, **options: object) -> LLM:
             folder,
             skip_tokenizer_init=True,
             dtype=str(model.dtype).removeprefix("torch."),
-            max_model_len=1024,
+            max_model_len=max_model_len,
             max_num_seqs=FULL_BATCH,
             gpu_memory_utilization=0.2,
             **options,

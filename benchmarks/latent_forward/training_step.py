@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from benchmarks.support.models import QWEN_7B, SMALL, SPANS_PER_ROW, SPEC, make_batch, make_model
+from benchmarks.support.models import QWEN_7B, SHALLOW, SMALL, SPANS_PER_ROW, SPEC, make_batch, make_model
 from benchmarks.support.timing import best_seconds
 from hyrea_plugins.cold_start.losses import cold_start_loss
 from hyrea_plugins.cold_start.targets import Batch
@@ -24,6 +24,9 @@ from tests.support.meter import Meter
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
+
+SIZES = ["1x256", "1x2048", "8x256", "8x1024"]
+LONG_SIZES = ["1x8000x50", "1x32000x200"]
 
 
 class Ratios(NamedTuple):
@@ -56,26 +59,30 @@ def measure(model: PreTrainedModel, batch: Batch, repeats: int) -> Ratios:
         "stock": lambda: model(input_ids, labels=input_ids, use_cache=False).loss,
         "one pass": lambda: cold_start_loss(model, batch, rounds).value,
         "two passes": lambda: cold_start_loss(model, batch, two_pass).value,
-        "rerun": lambda: rerun_loss(model, input_ids),
     }
+    spans_per_row = (input_ids[0] == SPEC.start_id).sum()
+    if spans_per_row == SPANS_PER_ROW:  # with many more, this would take hours
+        methods["rerun"] = lambda: rerun_loss(model, input_ids)
 
     def training_step(compute_loss: Callable[[], torch.Tensor]) -> None:
         model.zero_grad()
         compute_loss().backward()
 
     peak_bytes = dict.fromkeys(methods, math.nan)
+    seconds = dict.fromkeys([*methods, "rerun"], math.nan)
     jobs_that_fit = {}
     for name, compute_loss in methods.items():
+        job = partial(training_step, compute_loss)
         try:
             with Meter() as meter:  # this step is also the warm-up
-                training_step(compute_loss)
+                seconds.update(best_seconds({name: job}, repeats=1, warm_up=False))
         except torch.OutOfMemoryError:
             continue
         peak_bytes[name] = meter.peak
-        jobs_that_fit[name] = partial(training_step, compute_loss)
+        jobs_that_fit[name] = job
 
-    seconds = dict.fromkeys(methods, math.nan)
-    seconds.update(best_seconds(jobs_that_fit, repeats, warm_up=False))
+    if repeats:
+        seconds.update(best_seconds(jobs_that_fit, repeats, warm_up=False))
     return Ratios(
         one_pass_time=seconds["one pass"] / seconds["stock"],
         two_pass_time=seconds["two passes"] / seconds["stock"],
@@ -88,22 +95,26 @@ def measure(model: PreTrainedModel, batch: Batch, repeats: int) -> Ratios:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checkpointing", action="store_true", help="turn gradient checkpointing on, for all methods")
-    parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("sizes", nargs="*", default=["1x256", "1x2048", "8x256", "8x1024"], metavar="ROWSxLENGTH")
+    parser.add_argument("--long", action="store_true", help="long thinking traces; on a CPU, with a shallower model")
+    parser.add_argument("--repeats", type=int, default=2, help="with 0, the step that is metered is the one timed")
+    parser.add_argument("sizes", nargs="*", metavar="ROWSxLENGTH[xSPANS]")
     args = parser.parse_args()
 
     device = default_device()
-    model = make_model(QWEN_7B if device == "cuda" else SMALL, device).train()
+    cpu_shape = SHALLOW if args.long else SMALL
+    model = make_model(QWEN_7B if device == "cuda" else cpu_shape, device).train()
     model.config.hyrea = SPEC.to_key()
     if args.checkpointing:
         model.gradient_checkpointing_enable()
 
-    print(f"{'':9}{'time / stock':>22}{'re-running':>12}{'peak memory / stock':>24}")
-    print(f"{'batch':9}{'one pass':>10}{'two passes':>12}{'/ one pass':>12}{'one pass':>12}{'two passes':>12}")
-    for size in args.sizes:
-        row_count, length = map(int, size.split("x"))
-        ratios = measure(model, make_batch(row_count, length, device), args.repeats)
-        print(f"{size:7}" + "".join(f"{ratio:12.2f}" for ratio in ratios), flush=True)
+    print(f"{'':14}{'time / stock':>22}{'re-running':>12}{'peak memory / stock':>24}")
+    print(f"{'batch':14}{'one pass':>10}{'two passes':>12}{'/ one pass':>12}{'one pass':>12}{'two passes':>12}")
+    for size in args.sizes or (LONG_SIZES if args.long else SIZES):
+        row_count, length, *spans = map(int, size.split("x"))
+        spans_per_row = spans[0] if spans else SPANS_PER_ROW
+        batch = make_batch(row_count, length, device, spans_per_row, model.config.vocab_size)
+        ratios = measure(model, batch, args.repeats)
+        print(f"{size:12}" + "".join(f"{ratio:12.2f}" for ratio in ratios), flush=True)
 
 
 if __name__ == "__main__":

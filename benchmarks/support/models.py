@@ -31,6 +31,8 @@ SMALL = {
     "num_attention_heads": 9,
     "num_key_value_heads": 3,
 }
+# For long rows. The vocabulary is small so that the logits, which a stock step holds whole, do not hide the decoder.
+SHALLOW = SMALL | {"num_hidden_layers": 2, "vocab_size": 512}
 QWEN_7B = {
     "vocab_size": 152064,
     "hidden_size": 3584,
@@ -47,13 +49,15 @@ _DOMINANT_VALUE = 20  # in one coordinate of an embedding, this outweighs all th
 def make_model(shape: Mapping[str, int] = SMALL, device: str = "cpu") -> PreTrainedModel:
     """Returns a Qwen2 model with seeded random weights, in float32 on a CPU and in bfloat16 elsewhere."""
     torch.manual_seed(0)
-    config = Qwen2Config(max_position_embeddings=2048, **shape)
+    config = Qwen2Config(max_position_embeddings=32768, **shape)
     dtype = torch.float32 if device == "cpu" else torch.bfloat16
     with torch.device(device):
         return AutoModelForCausalLM.from_config(config, dtype=dtype)
 
 
-def make_batch(row_count: int, length: int, device: str = "cpu") -> Batch:
+def make_batch(
+    row_count: int, length: int, device: str = "cpu", spans_per_row: int = SPANS_PER_ROW, vocab_size: int = VOCAB_SIZE
+) -> Batch:
     """Returns rows whose spans are at random places after their first quarter.
 
     There is no prompt: all text is learned, as it is by the stock step that the batch is compared with.
@@ -63,8 +67,8 @@ def make_batch(row_count: int, length: int, device: str = "cpu") -> Batch:
     possible_starts = range(length // 4, length - span_length, span_length)
     examples = []
     for _ in range(row_count):
-        token_ids = [generator.randrange(FIRST_TEXT_ID, VOCAB_SIZE) for _ in range(length)]
-        starts = sorted(generator.sample(possible_starts, SPANS_PER_ROW))
+        token_ids = [generator.randrange(FIRST_TEXT_ID, vocab_size) for _ in range(length)]
+        starts = sorted(generator.sample(possible_starts, spans_per_row))
         spans = [(start, start + span_length) for start in starts]
         examples.append(make_example(token_ids, token_ids, spans, SPEC, ColdStartOptions()))
     return cast(Batch, {name: cast(torch.Tensor, tensor).to(device) for name, tensor in collate(examples).items()})
