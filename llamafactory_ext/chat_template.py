@@ -47,19 +47,13 @@ class TemplateRefusal(HyReaError):
     """The chat template cannot write a conversation."""
 
 
-def render(
-    tokenizer: PreTrainedTokenizerBase,
-    messages: Sequence[Message],
-    add_generation_prompt: bool = True,
-    **variables: object,
-) -> str:
-    """The text that serving would build. `variables` are a request's, such as `tools` and `enable_thinking`."""
+def render(tokenizer: PreTrainedTokenizerBase, messages: Sequence[Message], **variables: object) -> str:
+    """The prompt that serving would build. `variables` are a request's, such as `tools` and `enable_thinking`."""
+    variables.setdefault("add_generation_prompt", True)
     try:
-        return tokenizer.apply_chat_template(
-            list(messages), add_generation_prompt=add_generation_prompt, tokenize=False, **variables
-        )
+        return tokenizer.apply_chat_template(list(messages), tokenize=False, **variables)
     except (TemplateError, TypeError) as error:
-        raise TemplateRefusal(f"The model's chat template fails: {error}") from error
+        raise TemplateRefusal(f"The model's chat template fails: {str(error).rstrip('.')}.") from error
 
 
 def default_system(tokenizer: PreTrainedTokenizerBase) -> str:

@@ -45,8 +45,22 @@ def check_lora(recipe: Recipe, config: PretrainedConfig, model_args: ModelArgume
         raise HyReaError(f"The adapter {adapters[-1]} has no rows for the markers. Set `create_new_adapter: true`.")
 
 
-def train_marker_rows(recipe: Recipe, model_config: PretrainedConfig, lora_config: LoraConfig) -> None:
-    """Makes the adapter train the three markers' rows of the embeddings and of the LM head.
+def rows_to_train(model_config: PretrainedConfig, new_stop_ids: list[int], checkpoint: str | None) -> list[int]:
+    """The markers, and any stop token that is new to the model. A run that resumes keeps its checkpoint's rows.
+
+    A base model has seldom seen its template's `<|im_end|>`, and LoRA alone cannot tell it from other unused tokens.
+    """
+    if checkpoint is not None:
+        from peft import PeftConfig
+
+        saved_rows = PeftConfig.from_pretrained(checkpoint).trainable_token_indices
+        if saved_rows:
+            return next(iter(saved_rows.values()))  # the same for the embeddings and the LM head
+    return [*require_spec(model_config).marker_ids, *new_stop_ids]
+
+
+def train_rows(recipe: Recipe, model_config: PretrainedConfig, lora_config: LoraConfig, token_ids: list[int]) -> None:
+    """Makes the adapter train these tokens' rows of the embeddings and of the LM head.
 
     PEFT cannot train single rows of sharded weights, so there the embeddings and the LM head are trained in full.
     """
@@ -55,8 +69,7 @@ def train_marker_rows(recipe: Recipe, model_config: PretrainedConfig, lora_confi
         trained_in_full.update(_EMBEDDINGS_AND_HEAD)
     # With tied embeddings, PEFT ties the head's rows itself.
     modules = (_EMBEDDINGS,) if model_config.tie_word_embeddings else _EMBEDDINGS_AND_HEAD
-    marker_ids = list(require_spec(model_config).marker_ids)
-    trained_rows = {module: marker_ids for module in modules if module not in trained_in_full}
+    trained_rows = {module: token_ids for module in modules if module not in trained_in_full}
     lora_config.modules_to_save = sorted(trained_in_full) or None
     lora_config.trainable_token_indices = trained_rows or None
 

@@ -45,7 +45,7 @@ _SCHEMA = pa.schema(
     }
 )
 _QUOTED_CHARACTERS = 60  # of a user's text, in a message
-_MATH = re.compile(r"[-+\d\s.,/]+|.*\\[A-Za-z].*")  # a number, or anything with a LaTeX command
+_MATH = re.compile(r"-?[\d,]*\.?\d+(/\d+)?|.*\\[a-z]+\{.*")  # a number, or LaTeX such as \frac{1}{2}
 
 
 @dataclass

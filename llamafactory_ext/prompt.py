@@ -40,16 +40,11 @@ def cold_start_template(
     if system is None and not has_saved_prompt:
         system = named.default_system or None
 
-    chat_template.fix_date(tokenizer)
-    chat_template.set_default_system(tokenizer, system)
-    if data_args.enable_thinking is False:
-        response_format = _read_format(named, tokenizer, data_args, tags)
-        if response_format.thinking and response_format.lead.strip():
-            chat_template.end_prompt_without_thinking(tokenizer, response_format.lead)
-    chat_template.set_default_flag(tokenizer, "enable_thinking", data_args.enable_thinking is not False)
-    if data_args.preserve_thinking:
-        chat_template.set_default_flag(tokenizer, "preserve_thinking", True)
-    return _make_template(named, tokenizer, data_args, tags, system_override="")
+    try:
+        _save_defaults(named, tokenizer, data_args, tags, system)
+        return _make_template(named, tokenizer, data_args, tags, system_override="")
+    except TemplateRefusal as error:
+        raise HyReaError(f"{error} Mend it, or name one of LLaMA-Factory's templates in `template`.") from error
 
 
 def checkpoint_template(
@@ -106,6 +101,20 @@ def _replace_chat_template(named: Template, tokenizer: PreTrainedTokenizerBase, 
         raise refusal
 
 
+def _save_defaults(
+    named: Template, tokenizer: PreTrainedTokenizerBase, data_args: DataArguments, tags: UserTags, system: str | None
+) -> None:
+    chat_template.fix_date(tokenizer)
+    chat_template.set_default_system(tokenizer, system)
+    if data_args.enable_thinking is False:
+        response_format = _read_format(named, tokenizer, data_args, tags)
+        if response_format.thinking and response_format.lead.strip():
+            chat_template.end_prompt_without_thinking(tokenizer, response_format.lead)
+    chat_template.set_default_flag(tokenizer, "enable_thinking", data_args.enable_thinking is not False)
+    if data_args.preserve_thinking:
+        chat_template.set_default_flag(tokenizer, "preserve_thinking", True)
+
+
 def _read_format(
     named: Template, tokenizer: PreTrainedTokenizerBase, data_args: DataArguments, tags: UserTags
 ) -> ResponseFormat:
@@ -133,7 +142,7 @@ def _make_template(
     inherited.update(default_system=system_override, enable_thinking=data_args.enable_thinking, efficient_eos=False)
     has_tools = writes_tools(tokenizer)
     if has_tools and data_args.template is None and data_args.tool_format is None:
-        inherited["format_tools"] = find_call_reader(tokenizer, response_format.stop_token) or named.format_tools
+        inherited["format_tools"] = find_call_reader(tokenizer, response_format) or named.format_tools
     return TokenizerTemplate(
         **inherited,
         response_format=response_format,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.method.thinking import KNOWN_TAGS, Tags, find_thinking, tags_left_open
 
-from .chat_template import PROBE_CHAT, PROBE_QUESTION, Message, render
+from .chat_template import PROBE_CHAT, PROBE_QUESTION, Message, TemplateRefusal, render
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -85,6 +85,14 @@ class ResponseFormat:
         opening = "" if layout.is_opened_by(prompt) else layout.opening
         return Response("", opening + reasoning + layout.closing + answer, layout.tags)
 
+    def read(self, prompt: str, conversation: str) -> str | None:
+        """The content of a rendered conversation's last turn, or None if that turn does not follow the prompt."""
+        if self.thinking and not conversation.startswith(prompt):  # the template writes the tag only in a prompt
+            prompt = prompt.rpartition(self.thinking.tags.opening)[0]
+        if not prompt or not conversation.startswith(prompt):
+            return None
+        return conversation[len(prompt) :].removeprefix(self.lead).rsplit(self.ending, 1)[0]
+
 
 def split_thinking(content: str, own_tags: Tags, user_tags: UserTags) -> tuple[str, str]:
     """The thinking that a message starts with, which may be empty, and the rest. `own_tags` are the model's."""
@@ -110,10 +118,7 @@ def read_response_format(
     conversation = _render_reply(tokenizer, {}, **variables)
     before_answer, answer, after_answer = conversation.partition(_PROBE_ANSWER)
     if PROBE_QUESTION not in prompt or not answer:
-        raise HyReaError(
-            "The model's chat template does not write a question and an answer that are plain text. Name one of "
-            "LLaMA-Factory's templates in `template`."
-        )
+        raise TemplateRefusal("The model's chat template does not write a question and an answer that are plain text.")
     own_layout = _read_thinking_layout(tokenizer, user_tags)
     layout = own_layout or named_layout
 

@@ -12,13 +12,13 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hyrea_plugins.cold_start.options import ColdStartOptions
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
-from hyrea_plugins.transformers_plugin.saving import add_stop_tokens, has_markers
+from hyrea_plugins.transformers_plugin.saving import add_stop_tokens, has_markers, stop_tokens
 from hyrea_plugins.utils.frameworks import check_version
 from hyrea_plugins.utils.recipe_options import parse_options
 
@@ -38,10 +38,13 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ColdStartJob:
     recipe: Recipe  # as stock SFT reads it: with `stage: sft`, and no `hyrea:` section
     options: ColdStartOptions
+    # What the run finds out on its way, for the wrappers that come later.
+    checkpoint: str | None = None  # the one that it resumes from
+    new_stop_ids: list[int] = field(default_factory=list)  # those at which the starting model does not stop
 
 
 _current_job: ContextVar[ColdStartJob | None] = ContextVar("hyrea_cold_start", default=None)
@@ -134,6 +137,7 @@ def get_dataset(
 
     load_datasets = functools.partial(original, template, model_args, data_args, args, **kwargs)
     prepared = prepare_data(job.recipe, job.options, load_datasets, kwargs["tokenizer"], model_args, data_args, args)
+    job.checkpoint = args.resume_from_checkpoint if prepared.training else None
     return {"prepared": prepared, "eval_dataset": prepared.evaluation}  # the workflow itself reads the latter's names
 
 
@@ -164,6 +168,7 @@ def patch_model(original: Function) -> Function:
             from hyrea_plugins.method.markers import add_markers
 
             add_markers(model, tokenizer, job.options.latents_at(job.options.last_stage))
+            job.new_stop_ids = sorted({tokenizer.eos_token_id} - set(stop_tokens(model)))
         if has_markers(tokenizer):
             add_stop_tokens(model, [tokenizer.eos_token_id])
 
@@ -173,9 +178,10 @@ def patch_model(original: Function) -> Function:
 @_only_in_a_cold_start
 def get_peft_model(job: ColdStartJob, original: Function, model: PreTrainedModel, config: LoraConfig) -> PeftModel:
     """Makes a new adapter train the markers' embeddings too."""
-    from .lora import train_marker_rows
+    from .lora import rows_to_train, train_rows
 
-    train_marker_rows(job.recipe, model.config, config)
+    token_ids = rows_to_train(model.config, job.new_stop_ids, job.checkpoint)
+    train_rows(job.recipe, model.config, config, token_ids)
     return original(model, config)
 
 

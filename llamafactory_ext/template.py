@@ -7,7 +7,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from os.path import commonprefix
 from typing import TYPE_CHECKING, NamedTuple
 
 from llamafactory.data import Role, Template
@@ -16,7 +15,7 @@ from llamafactory.data.tool_utils import FunctionCall
 from hyrea_plugins.method.thinking import Tags, find_thinking
 
 from .chat_template import Message, render
-from .responses import REASONING_FIELDS, Response, ResponseFormat, UserTags, split_thinking
+from .responses import REASONING_FIELDS, Response, ResponseFormat, UnusableRow, UserTags, split_thinking
 from .tools import call_message, parse_calls, parse_tools, result_messages
 
 if TYPE_CHECKING:
@@ -60,13 +59,14 @@ class TokenizerTemplate(Template):
         prompt = render(tokenizer, history, **variables)
         cuts = self._find_earlier_responses(tokenizer, history, prompt, variables)
 
+        content = turns[-1]["content"]
         if turns[-1]["role"] == Role.FUNCTION:  # which only LLaMA-Factory's own stages train on
             chat = history + self._to_messages(turns[-1])
-            conversation = render(tokenizer, chat, add_generation_prompt=False, **variables)
-            call = conversation[len(commonprefix([prompt, conversation])) :]  # noqa: RUF071
-            response = Response("", call.removesuffix(self.response_format.ending), None)
-        else:
-            response = self._write_response(prompt, turns[-1]["content"])
+            call = self.response_format.read(prompt, render(tokenizer, chat, add_generation_prompt=False, **variables))
+            if call is None:
+                raise UnusableRow("end in a function call, under this chat template")
+            content = call
+        response = self.response_format.write(prompt, content, self.enable_thinking is not False, self.thinking_tags)
         if not self.enable_thinking and self.response_format.thinking and response.lead.strip():
             prompt += response.lead  # as in LLaMA-Factory, empty thinking is learned only with `enable_thinking: true`
             response = response._replace(lead="")
@@ -82,10 +82,6 @@ class TokenizerTemplate(Template):
     def request_variables(enable_thinking: bool | None) -> dict[str, object]:
         """True is also LLaMA-Factory's default, so it stands for whatever the chat template has saved."""
         return {"enable_thinking": False} if enable_thinking is False else {}
-
-    def _write_response(self, prompt: str, content: str) -> Response:
-        keep_thinking = self.enable_thinking is not False
-        return self.response_format.write(prompt, content, keep_thinking, self.thinking_tags)
 
     def _system_messages(self, system: str | None, tools: str | None) -> list[Message]:
         system = system or self.default_system

@@ -10,7 +10,7 @@ from llamafactory.data.formatter import ToolFormatter
 from llamafactory.data.tool_utils import TOOLS
 
 from .chat_template import PROBE_CHAT, Message, TemplateRefusal, render
-from .responses import UnusableRow
+from .responses import ResponseFormat, UnusableRow
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -69,7 +69,7 @@ def writes_tools(tokenizer: PreTrainedTokenizerBase) -> bool:
         return False
 
 
-def find_call_reader(tokenizer: PreTrainedTokenizerBase, stop_token: str) -> ToolFormatter | None:
+def find_call_reader(tokenizer: PreTrainedTokenizerBase, response_format: ResponseFormat) -> ToolFormatter | None:
     """The first of LLaMA-Factory's tool formats that reads a call as the chat template writes it. `api` needs one."""
     tools = parse_tools(_PROBE_TOOLS)
     chat = [*PROBE_CHAT, call_message("", [Call(_PROBE_NAME, {"x": "y"})])]
@@ -78,7 +78,7 @@ def find_call_reader(tokenizer: PreTrainedTokenizerBase, stop_token: str) -> Too
         conversation = render(tokenizer, chat, add_generation_prompt=False, tools=tools)
     except TemplateRefusal:
         return None
-    response = conversation.removeprefix(prompt).rpartition(stop_token)[0]
+    response = response_format.read(prompt, conversation) or ""
     readers = (ToolFormatter(tool_format=name) for name in TOOLS)
     return next((reader for reader in readers if reader.extract(response) == [(_PROBE_NAME, '{"x": "y"}')]), None)
 

@@ -14,6 +14,8 @@ from transformers.utils import chat_template_utils
 
 import hyrea_plugins as hyrea
 from hyrea_plugins.errors import HyReaError
+from hyrea_plugins.method.spec import require_spec
+from llamafactory_ext import lora
 from llamafactory_ext.stage import cold_start_job
 from tests.support import sft, templates
 from tests.support.templates import FAMILIES
@@ -105,6 +107,12 @@ def test_thinking_can_be_off_by_default_and_on_by_request(family, is_named):
     assert ask(tokenizer, enable_thinking=True) == ask(prepare(family)[1])
 
 
+def test_with_enable_thinking_null_empty_thinking_is_not_learned():
+    template, tokenizer = prepare("qwen3", enable_thinking=None)
+    for content, prompt in [(TRACE, ask(tokenizer)), (ANSWER, ask(tokenizer, enable_thinking=False))]:
+        assert segments(template, tokenizer, "Why?", content) == [prompt, f"{content}<|im_end|>\n"]
+
+
 def test_a_request_can_turn_thinking_off():
     _, tokenizer = prepare("qwen3")
     assert ask(tokenizer, enable_thinking=False) == ask(tokenizer) + "<think>\n\n</think>\n\n"
@@ -160,6 +168,17 @@ def test_tools_are_written_as_at_serving_and_their_calls_can_be_read(family):
     assert template.extract_tool(before[1].partition(tokenizer.eos_token)[0]) == [("add", '{"a": 1}')]
 
 
+@pytest.mark.parametrize(
+    ("family", "lead"), [("qwen2.5", ""), ("qwen3", "<think>\n\n</think>\n\n"), ("qwq", "\n</think>\n\n")]
+)
+def test_other_stages_can_train_on_a_function_call(family, lead):
+    template, tokenizer = prepare(family)
+    texts = ("Why?", json.dumps(CALL))
+    _, response = segments(template, tokenizer, *texts, roles=("user", "function"), tools=json.dumps([TOOL]))
+    assert response == f"{lead}<tool_call>\n{json.dumps(CALL)}\n</tool_call><|im_end|>\n"
+    assert template.extract_tool(response.removesuffix("<|im_end|>\n")) == [("add", '{"a": 1}')]
+
+
 def test_the_prompt_is_the_same_on_another_day(monkeypatch):
     class AnotherDay(datetime):
         @classmethod
@@ -179,7 +198,7 @@ def test_the_prompt_is_the_same_on_another_day(monkeypatch):
     [
         ("{% set day = '%d %Y' %}{{ strftime_now(day) }}" + FAMILIES["r1"].chat_template, "today's date"),
         ("{% for message in messages %}{{ message.content[0].text }}{% endfor %}", "plain text"),
-        ("{{ raise_exception('No.') }}", "fails: No."),
+        ("{{ raise_exception('No.') }}", "fails: No. Mend it"),
     ],
 )
 def test_a_template_that_cannot_serve_is_refused(source, cause):
@@ -259,3 +278,17 @@ def test_an_adapter_on_a_base_model_stops_as_loaded_and_as_exported(settings, tm
         tokenizer = AutoTokenizer.from_pretrained(folder)
         assert tokenizer.eos_token_id == end_of_turn
         assert ask(tokenizer) == ask(prepare("base")[1])
+
+    before, after = (AutoModelForCausalLM.from_pretrained(each).lm_head.weight for each in (base, folder))
+    assert not torch.equal(after[end_of_turn], before[end_of_turn])
+    assert torch.equal(after[end_of_text], before[end_of_text])
+
+
+def test_an_adapter_that_trains_only_the_markers_rows_resumes(settings, tmp_path, monkeypatch):
+    settings.update(model_name_or_path=templates.save_model(tmp_path / "model", "base"), finetuning_type="lora")
+    settings["hyrea"]["max_replaced_steps"] = 1
+    with monkeypatch.context() as patch:
+        patch.setattr(lora, "rows_to_train", lambda config, *_: list(require_spec(config).marker_ids))
+        out = sft.run(settings)
+    again = sft.run(settings, resume_from_checkpoint=str(out / "checkpoint-1"), output_dir=str(tmp_path / "again"))
+    assert torch.equal(sft.weights(again), sft.weights(out))
