@@ -48,7 +48,7 @@ def our_threads(responses: list[str], golds: list[str]) -> list[bool]:
 
 def time_grading(grade_all: GradeAll, responses: list[str], golds: list[str]) -> Timing:
     start = time.perf_counter()
-    grade_all([r"\boxed{\frac{1}{128}}"], ["0.0078125"])  # an answer that is not in the file sets off the start-up
+    grade_all([r"\boxed{2^{-7}}"], ["0.0078125"])  # it takes algebra, which sets off the start-up; the file lacks it
     ready = time.perf_counter()
     verdicts = grade_all(responses, golds)
     end = time.perf_counter()

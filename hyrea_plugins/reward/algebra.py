@@ -100,9 +100,10 @@ def same_expression(gold_text: str, answer_text: str) -> bool:
         return True
     if not (gold.is_number and answer.is_number):
         return not _differ_at_a_point(gold, answer) and _is_zero(gold - answer)
-    has_decimal = "." in gold_text + answer_text
-    could_be_exact = _has_finite_decimals(gold) and _has_finite_decimals(answer) and not _FLOAT_IN_FULL.match(gold_text)
-    return same_number(gold, answer, may_be_rounded=has_decimal and not could_be_exact)
+    may_be_rounded = "." in gold_text + answer_text
+    if _has_finite_decimals(gold) and _has_finite_decimals(answer):  # 8.0000001 is no rounding of 8
+        may_be_rounded = is_rounding(gold_text, answer_text) or bool(_FLOAT_IN_FULL.match(gold_text))
+    return same_number(gold, answer, may_be_rounded)
 
 
 def same_number(gold: sympy.Expr, answer: sympy.Expr, may_be_rounded: bool = False) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..method.thinking import find_thinking
 from .brackets import brace_pairs, has_balanced_braces
-from .notation import DASHES
+from .synonyms import DASHES
 
 MAX_ANSWER_LENGTH = 4000  # characters
 

@@ -10,88 +10,18 @@ from fractions import Fraction
 from functools import lru_cache
 
 from .brackets import group_end
+from .synonyms import PLAIN_CHARACTERS, replace_synonyms
 
-DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212\uff0d"  # what word processors and PDFs make of a minus
 FUNCTIONS = r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)|sinh|cosh|tanh|ln|log|exp|sqrt|max|min"
 WORD = r"\\text\{([A-Za-z]+)\}"
 LONE_LETTER = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])")
-
-_FULL_WIDTH_CHARACTERS = [chr(code) for code in range(0xFF01, 0xFF5F)]
-_GREEK_LETTERS = [chr(code) for code in range(0x3B1, 0x3CA)]
-_PLAIN_CHARACTERS = str.maketrans(
-    {
-        **{char: unicodedata.normalize("NFKC", char) for char in _FULL_WIDTH_CHARACTERS},
-        **{char: rf"\{unicodedata.name(char).split()[-1].lower()} " for char in _GREEK_LETTERS},
-        **dict.fromkeys(DASHES, "-"),
-        "\N{GREEK SMALL LETTER LAMDA}": r"\lambda ",
-        "\N{RIGHT SINGLE QUOTATION MARK}": "'",
-        "\N{PRIME}": "'",
-    }
-)
-
-# Each spelling, and its synonyms, with a space between two. A synonym that is a command or a word must stand whole.
-_SYNONYMS = {
-    "": r"\left \right \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \! \phantom{-}"
-    r" \displaystyle \textstyle \large \Large \huge \Huge \bf \it",
-    " ": r"\, \; \: \( \) \[ \] $ ~ \thinspace \enspace",
-    r"\frac": r"\dfrac \tfrac \cfrac \nicefrac",
-    r"\binom": r"\dbinom \tbinom",
-    r"\cdot ": r"· ⋅ × \times",
-    r"\dots ": r"… ... \ldots \cdots \dotsb \dotsc",
-    r"\infty ": "∞ inf infinity Infinity",
-    r"\pi ": "pi Pi",
-    r"\sqrt ": "√",
-    r"\le ": r"≤ ⩽ <= \leq \leqslant",
-    r"\ge ": r"≥ ⩾ >= \geq \geqslant",
-    r"\ne ": r"≠ \neq \not=",
-    r"\approx ": "≈ about About approximately Approximately",
-    r"\pm ": "± +/-",
-    r"\in ": "∈",
-    r"\cup ": "\N{UNION}",
-    r"\emptyset ": r"∅ \varnothing \{\}",
-    r"\mathbb{R}": "\N{DOUBLE-STRUCK CAPITAL R}",
-    r"^\circ ": r"° ^° ^{°} ^{\circ} \degree ^\degree",
-    r"\\": r"\\",  # a matrix's line break, listed so that its second backslash starts no command
-    r"\text{": r"{\rm",
-    "i": r"\imath",
-    r"\{": r"\lbrace",
-    r"\}": r"\rbrace",
-    r"\epsilon ": r"\varepsilon",
-    r"\phi ": r"\varphi",
-    "<": r"\lt",
-    ">": r"\gt",
-    "(": r"\langle",
-    ")": r"\rangle",
-    "|": r"\vert \lvert \rvert \mid",
-    "/": r"÷ \div",
-    "^": "**",
-    "'": r"^\prime ^{\prime}",
-    r"\text{ percent}": r"\% % pct percentage",
-    r"\text{ dollar }": r"\$",
-    r"\text{ cent}": "¢",
-    r"\text{ euro }": r"€ \euro",
-    r"\text{ pound }": r"£ \pounds",
-    r"\text{ yen }": "¥",
-    r"\text{ rupee }": "₹",
-    r"\text{ yuan }": "元",
-    r"\text{ units}": "个",
-    r"\text{ ohm}": "\N{GREEK CAPITAL LETTER OMEGA} \N{OHM SIGN}",
-}
-_SPELLINGS = {synonym: spelling for spelling, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
-_SPELLINGS |= {"\\ ": " ", r"\phantom -": "", "per cent": "percent", " != ": r" \ne ", r"^{ \circ }": r"^\circ "}
-_SYNONYM = re.compile(
-    "|".join(
-        r"(?<![\\A-Za-z])" * synonym[0].isalpha() + re.escape(synonym) + "(?![A-Za-z])" * synonym[-1].isalpha()
-        for synonym in _SPELLINGS
-    )
-)
 
 # Each comment gives an example, before and after.
 _DOUBLED_BACKSLASH = re.compile(r"\\\\(?=[A-Za-z]{2})")  # \\frac -> \frac, in a text that was escaped twice
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴-⁹⁺⁻]+")  # 10⁻⁷ -> 10^{-7}
 _FRACTION_CHARACTER = re.compile("[¼-¾⅐-⅞]")  # ½ -> \frac{1}{2}
 _MARKED_THOUSANDS = re.compile(r"(?<=\d)(?<!\b0)(?:,\\!|\{,\}) ?(?=\d{3}(?!\d))")  # 1,\!250 or 1{,}250 -> 1250
-_DECIMAL_COMMA = re.compile(r"(?<=\d)\{,\}(?=\d)")  # 2{,}5 -> 2.5
+_DECIMAL_COMMA = re.compile(r"(?<=\d)\{,\}(?=\d)|(?<=^0),(?=\d{3,}$)")  # 2{,}5 -> 2.5, or 0,125 -> 0.125
 
 _STYLE = re.compile(  # \mathbf{5} -> 5
     r"\\(?:math(?:bf|it|sf)|boldsymbol|bm|pmb|boxed|fbox|underline|(?:text)?color(?:box)?\{[A-Za-z]+\}) ?(?=\{)"
@@ -106,6 +36,7 @@ _BARE_WORDS = re.compile(  # 5 apples -> 5 \text{apples}. Other runs of letters,
           (?<! [A-Za-z] ) (?: and | or | [yY]es | [nN]o | [oO]dd ) (?! [A-Za-z] ) | (?<= [ ] ) at (?= [ ] \w [ ]? = )
         | ^ [A-Z]{3,} $                                                    # an order, such as CBAD
         | (?: \b (?= [a-z]* [aeiouy] | [A-Z] ) [A-Za-z][a-z]{3,}           # a long word,
+            | (?<= \d [ ] ) (?! and ) [a-z]{3} (?= [ ] [a-z]{4} )          # the red of 5 red apples,
             | (?P<short>                                                   # or a short unit after a number,
                 (?: (?<= \d ) | (?<= [\d}] [ ] ) ) (?: [ckm]m | kg | mph )
               | (?<= [\d}] [ ] ) (?: per | men | day | min | sq | ft | lbs? | oz | hrs? | m[lL] | m/s )
@@ -115,7 +46,7 @@ _BARE_WORDS = re.compile(  # 5 apples -> 5 \text{apples}. Other runs of letters,
     """,
     re.VERBOSE,
 )
-_HALF_OF_DAY = re.compile(
+_HALF_OF_DAY = re.compile(  # 2 P.M. -> 2 \text{pm}
     r"(?<=[^A-Za-z])[apAP]\. ?[mM]\b\.?|(?:(?<=\d )|(?<=:\d\d))[ap]m\b|(?:(?<=\d)|(?<=\d ))[AP]M\b"
 )
 _ORDINAL = re.compile(r"(?<=\d)(?:\^(\{)?)?\\text\{(?:st|nd|rd|th)\}(?(1)\})|(?<=\d)\^\{th\}")  # 8^{th} -> 8
@@ -124,7 +55,7 @@ _TEMPERATURE = re.compile(r"(?<=\\circ) ?([CF])$")  # 8^\circ C -> 8^\circ \text
 _FUNCTION_NAME = re.compile(  # np.arcsin(x) -> \arcsin(x), or sin x -> \sin x
     rf"(?<![\\A-Za-z])(?:np\.)?({FUNCTIONS})(?= ?\()|(?<![\\A-Za-z{{])(sin|cos|tan|ln|log|sqrt)(?![A-Za-z])"
 )
-_UPRIGHT_FUNCTION = re.compile(r"\\(?:operatorname|mathrm)\{(sin|cos|tan|ln|log|exp|arc[a-z]{3})\}")
+_UPRIGHT_FUNCTION = re.compile(r"\\(?:operatorname|mathrm)\{(sin|cos|tan|ln|log|exp|arc[a-z]{3})\}")  # -> \sin
 _INVERSE_FUNCTION = re.compile(r"\\(sin|cos|tan|cot|sec|csc) ?\^\{-1\}")  # \sin^{-1} -> \arcsin
 _WIDE_SPACE = re.compile(r"\\q?quad")
 _WIDE_SPACE_IN_LIST = re.compile(r"(?<=[\w})\]]) ?\\q?quad ?(?=[\w(-]|\\(?!text|q?quad|approx))")  # 3 \quad 8 -> 3, 8
@@ -176,7 +107,7 @@ def without_word_marks(text: str) -> str:
 
 
 def _rewrite_characters(text: str) -> str:
-    text = " ".join(text.translate(_PLAIN_CHARACTERS).split())
+    text = " ".join(text.translate(PLAIN_CHARACTERS).split())
     if r"\begin" not in text:
         text = _DOUBLED_BACKSLASH.sub(r"\\", text)
     text = _MARKED_THOUSANDS.sub("", text)
@@ -197,7 +128,7 @@ def _rewrite_groups(text: str, command: re.Pattern[str], rewrite: Callable[[str]
 
 
 def _rewrite_synonyms(text: str) -> str:
-    text = _SYNONYM.sub(lambda match: _SPELLINGS[match[0]], text)
+    text = replace_synonyms(text)
     text = _COLOR_OR_SPACE.sub(" ", text)
     text = " ".join(text.split())
     text = _UPRIGHT_FUNCTION.sub(r"\\\1 ", text)
@@ -273,7 +204,7 @@ def _brace_arguments(text: str) -> str:
 
 
 def _superscript_to_latex(match: re.Match[str]) -> str:
-    exponent = unicodedata.normalize("NFKC", match[0]).translate(_PLAIN_CHARACTERS)
+    exponent = unicodedata.normalize("NFKC", match[0]).translate(PLAIN_CHARACTERS)
     return f"^{{{exponent}}}"
 
 

@@ -12,8 +12,8 @@ _UNIT_SPELLINGS = """
     nanometer nm, micron um, angstrom, inch inches in, foot feet ft, yard yd, mile mi, acre, hectare ha, parsec pc,
     kpc, Mpc, AU, milligram mg, gram gm g, kilogram kilo kg, ounce oz, pound lb GBP, ton tonne, mole mol,
     milliliter millilitre ml mL, liter litre L l, gallon gal, quart qt, pint, cup, cc,
-    nanosecond ns, microsecond us, millisecond ms, second sec s, minute min, hour hr h, day, week, month, year yr, am AM, pm PM,
-    dollar USD, cent, euro EUR, yen, yuan, rupee Rs, percent, degree deg, radian rad, kelvin K, unit,
+    nanosecond ns, microsecond us, millisecond ms, second sec s, minute min, hour hr h, day, week, month, year yr,
+    am AM, pm PM, dollar USD, cent, euro EUR, yen, yuan, rupee Rs, percent, degree deg, radian rad, kelvin K, unit,
     newton N, kN, joule J, kJ, erg, eV, keV, MeV, GeV, calorie cal, kcal, watt W, mW, kW, MW, kWh, volt V, mV, kV,
     ampere amp A, mA, ohm, tesla T, hertz Hz, kHz, MHz, GHz, pascal Pa, kPa, MPa, GPa, atm, dB, KB, MB, GB, TB
 """
@@ -32,21 +32,7 @@ _REWORDINGS = {
     "F": "fahrenheit",
 }
 _MAGNITUDES = {"dozen": 12, "hundred": 100, "thousand": 1000, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_NUMBER_WORDS = (
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-)
+_NUMBER_WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 _PLURAL = re.compile(r"(?=.*[aeiouy])[a-z]{2,}[^su]s|children|people|.*men|teeth|mice|geese|dice|fish|sheep|deer")
 # Words that change, bound or doubt a number. With one of them, a phrase is no decoration, whatever its noun.

@@ -58,7 +58,12 @@ PAIRS_BY_TOPIC = {
         different=[("10^{80}", "10^{80} + 1"), ("1000000.5", "1000001")],
     ),
     "decimals": Pairs(
-        same=[(r"\frac{2}{3}", "0.66666667"), (r"\sqrt{2}", "1.41421356"), (r"0.1\overline{6}", r"\frac16")],
+        same=[
+            (r"\frac{2}{3}", "0.66666667"),
+            (r"\sqrt{2}", "1.41421356"),
+            (r"\frac{333}{4096}", "0.08129883"),
+            (r"0.1\overline{6}", r"\frac16"),
+        ],
         different=[
             (r"\frac{2}{3}", "0.67"),
             (r"\frac{2}{3}", "0.66666"),
@@ -258,7 +263,7 @@ PAIRS_BY_TOPIC = {
     ),
     "units that agree or conflict": Pairs(
         same=[
-            *(("6", answer) for answer in ("€6", "6 £", "6 marbles", r"6 \text{ more cups of tea}", r"6^\circ C")),
+            *(("6", answer) for answer in ("€6", "6 £", "6 red marbles", r"6 \text{ more cups of tea}", r"6^\circ C")),
             (r"6 \text{ cm}^2", r"6 \text{ square centimetres}"),
             (r"6 \text{ mph}", "6 miles per hour"),
             (r"\$6", r"6 \text{ dollars a day}"),

@@ -26,7 +26,7 @@ class Case(NamedTuple):
 def is_formula(gold):
     """Whether the gold is one expression: no list, relation, word, ratio or base."""
     return not re.search(
-        r"[,;:=<>_%]|\\(?:text|mbox|math|pm|le|ge|in|cup|approx|begin|\$)|(?<![\\a-zA-Z])[A-Za-z]{3}", gold
+        r"[,;:=<>_%]| or |\\(?:text|mbox|math|pm|le|ge|in|cup|approx|begin|\$)|(?<![\\a-zA-Z])[A-Za-z]{3}", gold
     )
 
 
@@ -178,7 +178,7 @@ def without_unit(gold, rng):
     match = re.fullmatch(
         r"(?:\\\$)?([^a-z]*\d\}?)(?:\^\\circ|\^\{\\circ\}|\\%|\\(?:text|mbox)\{ [a-z ]+\}(?:\^\d)?)?", gold
     )
-    return match[1] if match else None
+    return match[1] if match and "=" not in gold else None
 
 
 def same_number(gold, rng):
