@@ -17,8 +17,8 @@ from .job import GrpoJob
 from .options import GrpoOptions
 
 # The options that act only on HyRea's own reward, and those that act only on a recipe's.
-_HYREA_REWARD_OPTIONS = ("accuracy_weight", "format_weight", "require_box", "grader", "grader_seconds")
-_RECIPE_REWARD_OPTIONS = ("accuracy_key", "full_score")
+_HYREA_REWARD_OPTIONS = ["accuracy_weight", "format_weight", "require_box", "grader", "grader_seconds"]
+_RECIPE_REWARD_OPTIONS = ["accuracy_key", "full_score"]
 
 
 def read_model_spec(model_path: str | None, *, is_hyrea_recipe: bool) -> Spec | None:

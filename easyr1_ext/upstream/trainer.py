@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from hyrea_plugins.errors import HyReaError
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from omegaconf import DictConfig
     from transfer_queue import KVBatchMeta
     from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+
+_NUMBER_TYPES = (int, float, np.number, np.bool_, torch.Tensor)  # verl logs its overlong penalty as a tensor
 
 
 def init_dataloader(original: Callable[..., None]) -> Callable[..., None]:
@@ -107,11 +110,11 @@ def _audit_batch(job: GrpoJob, keys: list[str], partition_id: str, step: int) ->
     return metrics | _mean_parts(parts_by_row)
 
 
-def _mean_parts(parts_by_row: list[dict[str, object]]) -> dict[str, float]:
+def _mean_parts(parts_by_row: list[dict[str, Any]]) -> dict[str, float]:
     """A recipe's own reward function may also return text, and other entries for other rows."""
     values_by_name = defaultdict(list)
     for parts in parts_by_row:
         for name, value in parts.items():
-            if isinstance(value, SupportsFloat) and np.ndim(value) == 0 and not isinstance(value, str):
+            if isinstance(value, _NUMBER_TYPES) and np.ndim(value) == 0:
                 values_by_name[name].append(float(value))
     return {f"reward/{name}": fmean(values) for name, values in values_by_name.items()}

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from omegaconf import OmegaConf
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.utils.recipes import RECIPES
@@ -63,6 +64,13 @@ def test_each_shipped_recipe_is_accepted(recipe, checkpoint, tmp_path):
     data = grpo.check_recipe(recipe, model=checkpoint, problems="a.csv").data
     assert data.train_files == data.val_files == str(tmp_path / "a.csv")  # a worker may be anywhere
     assert json.loads((tmp_path / trainers.FOLDER / "hyrea_run.json").read_text())["format_version"] == 2
+
+
+@pytest.mark.parametrize("recipe", SHIPPED_RECIPES, ids=lambda path: path.name)
+def test_each_shipped_recipe_starts_from_a_shipped_cold_start(recipe):
+    config = grpo.load_recipe(recipe)
+    model = config.actor_rollout_ref.model.path if trainers.IS_VERL else config.worker.actor.model.model_path
+    assert model in [OmegaConf.load(path).get("output_dir") for path in RECIPES.glob("*.yaml")]
 
 
 def check_for_its_gpus(config):

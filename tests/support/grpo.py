@@ -12,6 +12,7 @@ import torch
 from tokenizers.processors import TemplateProcessing
 
 from easyr1_ext import cluster
+from hyrea_plugins.method.spec import START
 from hyrea_plugins.utils.frameworks import installed_trainer
 from tests.support import tiny, trainers
 
@@ -63,6 +64,7 @@ def save_thinking_model(folder):
     for token, bias in biases.items():
         model.lm_head.weight[ids[token], tiny.BIAS] = bias
     model.lm_head.weight[tokenizer.eos_token_id, tiny.BIAS] = 0.6
+    model.lm_head.weight[tokenizer.convert_tokens_to_ids(START), tiny.BIAS] += 0.25  # against the added rivals
     model.generation_config.eos_token_id = [tokenizer.pad_token_id, ids["<stop>"]]
     tokenizer.bos_token = "<begin>"
     tokenizer.unk_token = None
