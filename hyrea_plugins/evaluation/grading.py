@@ -50,7 +50,7 @@ class Grading:
         if self.user_grader is not None:
             return self.user_grader.score(result.final_text, result.gold, result.question, self.columns[result.row])
         if is_choice_question(result.question):
-            return is_correct_choice(result.final_text, result.gold)
+            return is_correct_choice(result.final_text, result.gold, result.question)
         return grade(result.final_text, result.gold)
 
     def bring_up_to_date(self, run: Run) -> bool:

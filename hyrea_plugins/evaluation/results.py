@@ -62,7 +62,7 @@ def read_result(line: Mapping[str, Any], prompt: str) -> Result:
     result = Result(**line)
     counts = (result.row, result.sample, result.tokens, result.switches)
     texts = (result.question, result.gold, result.response, result.final_text or "")
-    if not all(type(count) is int for count in counts) or not all(type(text) is str for text in texts):
+    if set(map(type, counts)) != {int} or set(map(type, texts)) != {str}:
         raise TypeError(f"row {result.row} has a value of the wrong type")
     if result.score is not None and not 0 <= result.score <= 1:
         raise ValueError(f"row {result.row} has the score {result.score}")

@@ -73,7 +73,8 @@ def test_each_mode_decodes_as_the_reference(runs_by_mode, saved):
             assert result.tokens == len(token_ids)
             assert result.switches == spec.count_switches(token_ids)
             assert result.cut_off == (token_ids[-1] != tokenizer.eos_token_id)
-            assert result.correct == is_correct(tokenizer.decode(token_ids), gold_of(row))
+            assert result.final_text == tokenizer.decode(token_ids, skip_special_tokens=True)
+            assert result.correct == is_correct(result.final_text, gold_of(row))
     assert len({tuple(responses(run)) for run in runs_by_mode.values()}) == len(MODES)
 
 

@@ -174,9 +174,9 @@ def test_a_folder_that_is_locked_is_graded_in_memory(misgraded_folder, capsys):
         ({"gold": "N/A"}, "100.0", "1 responses are left out"),
         (
             {
-                "question": "2 + 2?\n\nA. 4\nB. 5\n\nPut the right choice's letter in \\boxed{}.",
+                "question": "Which?\n\nA. Vitamin B or C\nB. 5\n\nPut the right choice's letter in \\boxed{}.",
                 "gold": "A",
-                "response": r"\boxed{A. 4}",
+                "response": r"\boxed{A. Vitamin B or C}",
             },
             "100.0",
             "",
