@@ -20,6 +20,7 @@ END = "<end-latent>"
 MARKERS = (START, LATENT, END)
 
 FORMAT_VERSION = 1
+ADAPTER_FORMAT_VERSION = 2  # the same fields, and `stop_ids`
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,9 @@ def find_spec(config: PretrainedConfig | PeftConfig | Mapping[str, Any]) -> Spec
         return None
     field_names = [field.name for field in fields(Spec)]
     version = key.get("format_version") if isinstance(key, Mapping) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > ADAPTER_FORMAT_VERSION:
         raise HyReaError(f"This checkpoint has HyRea format {version}, which needs a newer hyrea-plugins. Upgrade it.")
-    if version != FORMAT_VERSION or not all(name in key for name in field_names):
+    if version not in (FORMAT_VERSION, ADAPTER_FORMAT_VERSION) or not all(name in key for name in field_names):
         needed = ", ".join(["format_version", *field_names])
         raise HyReaError(f"The `hyrea` key in config.json needs {needed}; it is {key!r}.")
     return Spec(**{name: key[name] for name in field_names})

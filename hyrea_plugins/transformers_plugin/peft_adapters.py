@@ -11,7 +11,7 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from ..errors import HyReaError
-from ..method.spec import Spec, find_spec
+from ..method.spec import ADAPTER_FORMAT_VERSION, Spec, find_spec
 from .saving import add_stop_tokens, stop_tokens
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _STOP_IDS = "stop_ids"
 
 def adapter_key(model: PreTrainedModel, spec: Spec) -> dict[str, object]:
     """The `hyrea` key for an adapter that is trained on this model."""
-    return {**spec.to_key(), _STOP_IDS: stop_tokens(model)}
+    return {**spec.to_key(), "format_version": ADAPTER_FORMAT_VERSION, _STOP_IDS: stop_tokens(model)}
 
 
 def write_key(original: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:

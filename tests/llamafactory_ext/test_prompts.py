@@ -268,7 +268,9 @@ def test_an_adapter_on_a_base_model_stops_as_loaded_and_as_exported(settings, tm
         assert stops_at(peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), folder), end_of_turn)
 
     config = json.loads((adapter / "adapter_config.json").read_text())
-    del config["hyrea"]["stop_ids"]  # which older adapters lack
+    assert config["hyrea"]["format_version"] == 2
+    config["hyrea"]["format_version"] = 1  # which has no stop ids, and must export all the same
+    del config["hyrea"]["stop_ids"]
     (adapter / "adapter_config.json").write_text(json.dumps(config))
     for name in (None, "qwen"):
         folder = tmp_path / f"exported-{name}"

@@ -13,7 +13,7 @@ def test_format_1_opens():
 @pytest.mark.parametrize(
     ("key", "cause"),
     [
-        ({"format_version": 2}, "newer"),
+        ({"format_version": 3}, "newer"),
         ({"format_version": 1, "start_id": 1}, "latent_id"),
         (True, "format_version"),
         ({**Spec(1, 2, 3).to_key(), "end_id": 2}, "different"),
