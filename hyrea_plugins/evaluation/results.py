@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ..method.spec import MARKERS
-from ..reward.final_text import _after_thinking
+from ..method.thinking import after_thinking
 from .traces import Position
 
 FORMAT_1_GRADER = "built-in 1"
@@ -72,7 +72,7 @@ def read_result(line: Mapping[str, Any], prompt: str) -> Result:
 
 
 def _fields_that_format_1_lacks(line: Mapping[str, Any], prompt: str) -> dict[str, object]:
-    final_text = _after_thinking(line["response"], prompt, None)
+    final_text = after_thinking(line["response"], prompt=prompt)
     for marker in MARKERS:
         final_text = final_text and final_text.replace(marker, "")
     return {"sample": 1, "final_text": final_text, "grader": FORMAT_1_GRADER, "score": float(line["correct"])}

@@ -1,5 +1,6 @@
 """Finds the thinking in a response of a model that thinks inside tags, such as DeepSeek-R1, QwQ or Qwen3."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -76,6 +77,17 @@ def find_thinking(response: str, user_tags: Sequence[str] | None = None, prompt:
             return Thinking(tags, start, end, is_closed=True)
         start = end + len(tags.closing)
         tags = None
+
+
+def after_thinking(response: str, user_tags: Sequence[str] | None = None, prompt: str = "") -> str | None:
+    """What follows the last thinking, since a response may start to think again. None if that is never closed."""
+    while thinking := find_thinking(response, user_tags, prompt):
+        if not thinking.is_closed:
+            return None
+        response = response[thinking.end + len(thinking.tags.closing) :]
+        prompt = ""
+    any_tag = "|".join(map(re.escape, tag_texts(user_tags)))
+    return re.sub(rf"\A(?:\s*(?:{any_tag}))+", "", response)  # blank thinking, which `find_thinking` passes over
 
 
 def tag_texts(user_tags: Sequence[str] | None = None) -> list[str]:

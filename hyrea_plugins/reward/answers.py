@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..method.thinking import find_thinking
+from ..method.thinking import after_thinking
 from .brackets import brace_pairs, has_balanced_braces
 from .synonyms import DASHES
 
@@ -91,9 +91,7 @@ def boxed_answer(text: str) -> str | None:
 
     Boxes that only a comma, `and` or `or` parts from the last one belong to the answer, which is then a list.
     """
-    while thinking := find_thinking(text):
-        text = text[thinking.end + len(thinking.tags.closing) :]
-    return _last_boxed_list(text)
+    return _last_boxed_list(after_thinking(text) or "")
 
 
 def box_final_answer(solution: str) -> str:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..method.thinking import find_thinking, tag_texts
+from ..method.thinking import after_thinking
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -25,7 +24,7 @@ def final_text(
     """
     prompt = _decode(tokenizer, prompt_ids, with_special_tokens=True)
     response = _decode(tokenizer, response_ids, with_special_tokens=True)  # the tags may be special tokens
-    text = _after_thinking(response, prompt, thinking_tags)
+    text = after_thinking(response, thinking_tags, prompt)
     if text is None:
         return None
     if text == response:
@@ -34,17 +33,6 @@ def final_text(
         if token.special:
             text = text.replace(token.content, "")
     return text.lstrip()
-
-
-def _after_thinking(text: str, prompt: str, thinking_tags: Sequence[str] | None) -> str | None:
-    """What follows the last thinking, since a response may start to think again."""
-    while thinking := find_thinking(text, thinking_tags, prompt):
-        if not thinking.is_closed:
-            return None
-        text = text[thinking.end + len(thinking.tags.closing) :]
-        prompt = ""
-    any_tag = "|".join(re.escape(tag) for tag in tag_texts(thinking_tags))
-    return re.sub(rf"\A(?:\s*(?:{any_tag}))+", "", text)  # blank thinking, which `find_thinking` passes over
 
 
 def _decode(tokenizer: PreTrainedTokenizerBase, token_ids: Sequence[int], with_special_tokens: bool) -> str:
