@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from .patches.row import Patch, Row
 
-# Importing one of these packages loads its rows. math-verify is not here: it is patched only in our grader's process.
+# Importing one of these packages loads its rows. math-verify is not here: only our grader's process checks its row.
 _PACKAGES = ("transformers", "peft", "llamafactory", "vllm", "verl")
 _CPU_MODE_PACKAGES = ("torch", "accelerate", "ray")
 

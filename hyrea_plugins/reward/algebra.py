@@ -72,7 +72,7 @@ def read_expression(text: str) -> sympy.Expr | None:
     if not isinstance(parsed, sympy.Expr):
         return None
     value = parsed.xreplace({symbol: values[symbol.name] for symbol in parsed.free_symbols}).doit()
-    return None if value.has(sympy.nan, sympy.zoo) else value
+    return None if value.has(sympy.nan, sympy.zoo) else _with_real_odd_roots(value)
 
 
 def is_number(text: str) -> bool:
@@ -147,6 +147,15 @@ def _parse(shape: str) -> object:
         raise
     except Exception:  # the parser's own errors have this class
         return None
+
+
+def _with_real_odd_roots(value: sympy.Expr) -> sympy.Expr:
+    """The cube root of -8 is -2 in a school problem, where sympy takes the complex one."""
+    real_roots = {}
+    for power in value.atoms(sympy.Pow):
+        if power.base.is_negative and power.exp.is_Rational and power.exp.q % 2:
+            real_roots[power] = sympy.Integer(-1) ** power.exp.p * (-power.base) ** power.exp
+    return value.xreplace(real_roots)
 
 
 def _has_finite_decimals(number: sympy.Expr) -> bool:

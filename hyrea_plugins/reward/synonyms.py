@@ -21,7 +21,7 @@ PLAIN_CHARACTERS = str.maketrans(
 # Each spelling, and its synonyms, with a space between two.
 _SYNONYMS = {
     "": r"\left \right \big \Big \bigg \Bigg \bigl \bigr \Bigl \Bigr \biggl \biggr \! \phantom{-} \phantom-"
-    r" \displaystyle \textstyle \large \Large \huge \Huge \bf \it",
+    r" \displaystyle \textstyle \large \Large \huge \Huge \bf \it o'clock",
     " ": r"\, \; \: \( \) \[ \] $ ~ \thinspace \enspace",
     r"\frac": r"\dfrac \tfrac \cfrac \nicefrac",
     r"\binom": r"\dbinom \tbinom",
@@ -33,7 +33,7 @@ _SYNONYMS = {
     r"\le ": r"≤ ⩽ <= \leq \leqslant",
     r"\ge ": r"≥ ⩾ >= \geq \geqslant",
     r"\ne ": r"≠ \neq \not=",
-    r"\approx ": "≈ about About approximately Approximately",
+    r"\approx ": r"≈ \sim \simeq about About approximately Approximately",
     r"\pm ": "± +/-",
     r"\in ": "∈",
     r"\cup ": "\N{UNION}",

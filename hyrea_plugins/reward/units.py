@@ -39,7 +39,8 @@ _PLURAL = re.compile(r"(?=.*[aeiouy])[a-z]{2,}[^su]s|children|people|.*men|teeth
 _MEANINGFUL = re.compile(
     r"""
       (?: zero | one | two | three | four | five | six | seven | eight? | nine? | ten | eleven | twel[fv]e? | twen
-        | thir | forty | fif | hundred | thousand | [a-z]+illion | dozen | lakh | crore | grand | gross )
+        | thir | forty | fif | hundred | thousand | [a-z]+illion | dozen | lakh | crore | grand | gross
+        | [a-z]+illiard | myriad | googol (?: plex )? )
       (?: teen | ty | tie )? (?: th | d | fold )? s?
     | half | halves | quarter | twice | double d? | triple d? | factorials? | root | power | itself     # arithmetic
     | negatives? | minus | plus | mod | modulo | equals

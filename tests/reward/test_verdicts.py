@@ -53,6 +53,14 @@ PAIRS_BY_TOPIC = {
             (r"(\frac{1}{7^{30}}, 1]", r"(\frac{1}{7^{31}}, 1]"),
         ],
     ),
+    "odd roots of negative numbers": Pairs(
+        same=[("-3", r"\sqrt[3]{-27}"), (r"-\sqrt[5]{7}", r"\sqrt[5]{-7}"), ("9", "(-27)^{2/3}")],
+        different=[("3", r"\sqrt[3]{-27}"), ("-2", r"\sqrt[4]{-16}")],
+    ),
+    "rare words": Pairs(
+        same=[("4", r"4 \text{ o'clock}"), ("4", r"\sim 4")],
+        different=[("1", r"1 \text{ googol}"), ("6", r"6 \text{ myriads}"), ("4", r"5 \sim 4")],
+    ),
     "large values": Pairs(
         same=[("10^{20}", "1" + "0" * 20)],
         different=[("10^{80}", "10^{80} + 1"), ("1000000.5", "1000001")],
