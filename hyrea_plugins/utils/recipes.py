@@ -14,7 +14,7 @@ def run_init(folder: Path) -> None:
     A recipe that has been edited is never overwritten.
     """
     examples = folder / "examples"
-    sources = [path for path in sorted(RECIPES.iterdir()) if path.suffix in (".yaml", ".json")]
+    sources = [path for path in sorted(RECIPES.glob("[!_]*")) if path.suffix in (".yaml", ".json", ".py")]
     contents = {examples / path.name: path.read_bytes() for path in sources}
     edited = [str(path) for path, content in contents.items() if path.exists() and path.read_bytes() != content]
     if edited:
