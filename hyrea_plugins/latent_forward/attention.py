@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 # From the query, the key, the value and the dropout probability.
@@ -67,12 +68,16 @@ def masked_attention(
     query_counts = [group.query_count for group in groups]
     key_counts = [group.key_count for group in groups]
     calls = [_plan_call(group, device, dtype) for group in groups]
+    has_grouped_kernel = device.type == "cpu" and _cpu_has_grouped_kernel()
 
     def attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float) -> torch.Tensor:
-        # The key-value heads stand in for the batch, so each is repeated for its query heads without a copy.
+        # The key-value heads stand in for the batch, so each can be repeated for its query heads without a copy.
         query = query.unflatten(1, (key.shape[1], -1))
-        key = key[:, :, None].expand(-1, *query.shape[1:])
-        value = value[:, :, None].expand(-1, *query.shape[1:])
+        key = key[:, :, None]
+        value = value[:, :, None]
+        if not has_grouped_kernel:
+            key = key.expand(-1, *query.shape[1:])
+            value = value.expand(-1, *query.shape[1:])
         queries = query.movedim(0, 2).split(query_counts, dim=2)
         keys = key.movedim(0, 2).split(key_counts, dim=2)
         values = value.movedim(0, 2).split(key_counts, dim=2)
@@ -114,16 +119,40 @@ def _plan_call(group: _RowGroup, device: torch.device, dtype: torch.dtype) -> At
     """The group's one call, on tensors of [key-value heads, query heads for each, tokens, head_dim]."""
     is_one_row = len(group.rows) == 1
     if is_one_row and group.query_count == group.key_count:
-        return lambda query, key, value, dropout: scaled_dot_product_attention(
-            query, key, value, dropout_p=dropout, is_causal=True
-        )
+        return functools.partial(_attend, is_causal=True)
     if is_one_row and group.query_count * group.key_count > MAX_DENSE_MASK:
         reversed_mask = _make_reversed_mask(group.query_count, group.key_count, device, dtype)
-        return lambda query, key, value, dropout: scaled_dot_product_attention(
-            query.flip(2), key, value, reversed_mask, dropout
-        ).flip(2)
-    mask = _make_dense_mask(group, device, dtype)
-    return lambda query, key, value, dropout: scaled_dot_product_attention(query, key, value, mask, dropout)
+        return lambda query, key, value, dropout: _attend(query.flip(2), key, value, dropout, reversed_mask).flip(2)
+    return functools.partial(_attend, mask=_make_dense_mask(group, device, dtype))
+
+
+def _attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    dropout: float,
+    mask: torch.Tensor | None = None,
+    is_causal: bool = False,
+) -> torch.Tensor:
+    is_grouped = key.shape[1] < query.shape[1]
+    return scaled_dot_product_attention(query, key, value, mask, dropout, is_causal, enable_gqa=is_grouped)
+
+
+@functools.cache
+def _cpu_has_grouped_kernel() -> bool:
+    """Whether torch's fused attention takes one key head for several query heads, which torch 2.8's does not.
+
+    Repeated heads cost the backward a gradient of all earlier keys for each query head, in every round.
+    """
+    query = torch.zeros(1, 2, 1, 8, device="cpu")
+    key = query[:, :1]
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            _attend(query, key, key, dropout=0.0)
+        except RuntimeError:
+            return False
+    return True
 
 
 def _make_reversed_mask(query_count: int, key_count: int, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
