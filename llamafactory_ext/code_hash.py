@@ -12,7 +12,7 @@ import hyrea_plugins
 # Whole folders, so that no constant or helper that a row depends on can be missed.
 SOURCE_FOLDERS = (
     Path(__file__).parent,
-    *(Path(hyrea_plugins.__file__).parent / name for name in ("cold_start", "method", "reward")),
+    *(Path(hyrea_plugins.__file__).parent / name for name in ("cold_start", "data", "method", "reward")),
 )
 _LIBRARIES = ("llamafactory", "transformers", "tokenizers")
 

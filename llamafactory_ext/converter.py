@@ -8,6 +8,7 @@ from typing import Any
 
 from llamafactory.data.converter import AlpacaDatasetConverter, DatasetConverter, OpenAIDatasetConverter
 
+from hyrea_plugins.data.tables import match_column_name
 from hyrea_plugins.method.thinking import find_thinking
 
 from .code_hash import code_hash
@@ -16,6 +17,7 @@ from .responses import REASONING_FIELDS, USUAL_LAYOUT
 SourceRow = Mapping[str, Any]  # with whatever columns the user's file has
 
 _REASONING_COLUMN = "reasoning_content"  # a column with one of the other names could hold anything
+_COLUMN_ROLES = ("prompt", "query", "response", "history", "messages", "system", "tools")
 
 
 @dataclass
@@ -27,7 +29,7 @@ class ReasoningConverter:
 
     def __call__(self, example: SourceRow) -> dict[str, object]:
         columns = self.stock.dataset_attr
-        row = dict(example)
+        row = self._with_expected_names(example)
         if isinstance(self.stock, AlpacaDatasetConverter):
             if columns.response in row:
                 row[columns.response] = _with_reasoning(row[columns.response], row.get(_REASONING_COLUMN))
@@ -37,6 +39,16 @@ class ReasoningConverter:
         if isinstance(self.stock, OpenAIDatasetConverter):  # which adds "detailed thinking off" to the system message
             converted["_system"] = self._own_system(row)
         return converted
+
+    def _with_expected_names(self, example: SourceRow) -> dict[str, Any]:
+        """A column counts also if its name differs from that in dataset_info.json only in case or in spaces."""
+        row = dict(example)
+        for role in _COLUMN_ROLES:
+            expected = getattr(self.stock.dataset_attr, role)
+            actual = expected and match_column_name(expected, list(example))
+            if actual:
+                row[expected] = example[actual]
+        return row
 
     def _convert_message(self, message: SourceRow) -> SourceRow:
         content_tag = self.stock.dataset_attr.content_tag

@@ -26,6 +26,7 @@ from .checks import check_recipe
 from .recipe import Recipe, fsdp_version, zero_stage
 
 if TYPE_CHECKING:
+    from datasets import Dataset
     from llamafactory.data import Template
     from llamafactory.data.converter import DatasetConverter
     from llamafactory.data.processor import DatasetProcessor
@@ -139,6 +140,16 @@ def get_dataset(
     prepared = prepare_data(job.recipe, job.options, load_datasets, kwargs["tokenizer"], model_args, data_args, args)
     job.checkpoint = args.resume_from_checkpoint if prepared.training else None
     return {"prepared": prepared, "eval_dataset": prepared.evaluation}  # the workflow itself reads the latter's names
+
+
+@_only_in_a_cold_start
+def load_dataset(job: ColdStartJob, original: Function, **kwargs: Any) -> Dataset:
+    """Reads local CSV files in the forms in which spreadsheets save them."""
+    if kwargs["path"] != "csv" or not kwargs["data_files"]:
+        return original(**kwargs)
+    from .csv_files import load_csv
+
+    return load_csv(kwargs["data_files"], kwargs["cache_dir"])
 
 
 @_only_in_a_cold_start

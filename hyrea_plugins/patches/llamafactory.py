@@ -22,6 +22,12 @@ _STAGE: list[Row] = [
         until=_NO_PLUGINS,
     ),
     Patch(
+        "llamafactory.data.loader:load_dataset",
+        wrapper="llamafactory_ext.stage:load_dataset",
+        reason="A CSV as Excel saves it would be refused, and a cell that holds only a number would not be text.",
+        until="LLaMA-Factory lets a package register a reader for a type of file.",
+    ),
+    Patch(
         "llamafactory.data.converter:get_dataset_converter",
         wrapper="llamafactory_ext.stage:get_dataset_converter",
         reason="The converters drop `reasoning_content`, so the model would learn to leave its thinking empty.",

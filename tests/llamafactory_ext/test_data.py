@@ -1,5 +1,6 @@
 """Data as users have it, through LLaMA-Factory's own loaders."""
 
+import csv
 import json
 from pathlib import Path
 
@@ -215,6 +216,30 @@ def test_a_conversation_gets_stock_sfts_ids_and_labels(settings, tmp_path, chang
     tokenizer = tiny.plain_tokenizer()
     stock = SupervisedDatasetProcessor(get_template_and_fix_tokenizer(tokenizer, data_args), tokenizer, None, data_args)
     assert (row.input_ids, row.labels) == stock._encode_data_example(turns[:-1], turns[-1:], "", "", [], [], [])
+
+
+@pytest.mark.parametrize(
+    ("above_header", "delimiter", "encoding"),
+    [("", ";", "utf-8-sig"), ("Exercises\r\n\r\n", ",", "cp1252"), ("sep=;\r\n", ";", "utf-8"), ("", "\t", "utf-16")],
+)
+def test_a_csv_as_excel_saves_it_gives_the_rows_of_clean_json(settings, tmp_path, above_header, delimiter, encoding):
+    rows = [*sft.ROWS, {"instruction": "A café's price, in €?", "output": "007"}]
+    sft.write_rows(tmp_path, rows)
+    expected, _ = sft.prepared_rows(settings)
+
+    with (tmp_path / "rows.csv").open("w", encoding=encoding, newline="") as file:
+        file.write(above_header)
+        csv.writer(file, delimiter=delimiter).writerows([["Instruction", "OUTPUT "], *(row.values() for row in rows)])
+    sft.write_rows(
+        tmp_path, [], file_name="rows.csv", columns={"prompt": "instruction", "query": None, "response": "output"}
+    )
+    actual, _ = sft.prepared_rows(settings)
+    assert len(actual) == len(rows)
+    assert [row.input_ids for row in actual] == [row.input_ids for row in expected]
+
+    (tmp_path / "rows.csv").write_text("instruction,output\nWhy?,One, and two\n")
+    with pytest.raises(HyReaError, match="row 1 has more cells than the header"):
+        sft.prepared_rows(settings)
 
 
 def test_rows_are_prepared_again_when_the_code_changes(settings, tmp_path, monkeypatch):
