@@ -55,15 +55,17 @@ def test_lora_with_the_plus_recipe(tmp_path, ranks):
     assert (before - after).abs().max() > 1e-2
 
 
-def test_the_sft_baseline_with_a_users_grader(tmp_path):
+def test_the_length_baseline_with_a_users_grader(tmp_path):
     model, tokenizer = tiny.hyrea_model()
     model.lm_head.weight.data[find_spec(model.config).start_id, 0] = -15.0
     start = tiny.save(tmp_path / "start", model, tokenizer)
     (tmp_path / "grader.py").write_text("def check(response, gold):\n    return len(response) % 2 == int(gold) % 2\n")
     grader = "+hyrea.grader=grader.py:check" if trainers.IS_VERL else "hyrea.grader=grader.py:check"
-    grpo.train(tmp_path, start, grader, recipe=RECIPES / f"baseline_grpo{RECIPE_SUFFIX}.yaml", steps=2)
+    grpo.train(tmp_path, start, grader, recipe=RECIPES / f"baseline_grpo{RECIPE_SUFFIX}_length.yaml", steps=2)
     for step in trainers.read_steps(tmp_path).values():
         assert step["reward/spans"] == 0
+        paid = 0.8 * step["reward/accuracy"] + 0.1 * step["reward/format"] + 0.5 * step["reward/brevity"]
+        assert step["reward/overall"] == pytest.approx(paid, abs=1e-5)
         assert step["hyrea/log_prob_gap_max"] < 1e-4
         assert step["actor/grad_norm"] > 0
     shutil.rmtree(tmp_path / trainers.FOLDER)

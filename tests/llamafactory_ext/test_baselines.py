@@ -107,7 +107,7 @@ def test_plus_adds_the_readout_loss(train):
     ("name", "paper"),
     [
         *[(name, "hyrea_sft") for name in ("baseline_sft", "baseline_coconut", "baseline_random", "hyrea_sft_plus")],
-        *[(name, "hyrea_grpo") for name in ("baseline_grpo", "hyrea_grpo_plus")],
+        *[(name, "hyrea_grpo") for name in ("baseline_grpo", "baseline_grpo_length", "hyrea_grpo_plus")],
     ],
 )
 def test_a_variant_keeps_the_papers_other_settings(name, paper):
