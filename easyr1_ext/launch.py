@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoTokenizer, GenerationConfig, PretrainedConfig
+from transformers import AutoTokenizer, PretrainedConfig
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.method.spec import Spec, find_spec
@@ -41,17 +41,6 @@ def read_model_spec(model_path: str | None, *, is_hyrea_recipe: bool) -> Spec | 
             "the rollouts' latents. Start from one of the HyRea recipes."
         )
     return spec
-
-
-def read_stop_ids(model_path: str) -> tuple[int, ...]:
-    """The stop tokens in the model's generation config, or in its config if it has none."""
-    path = Path(model_path).expanduser()
-    try:
-        saved = GenerationConfig.from_pretrained(path).eos_token_id
-    except OSError:
-        config, _ = PretrainedConfig.get_config_dict(path)
-        saved = config.get("eos_token_id")
-    return (saved,) if isinstance(saved, int) else tuple(saved or ())
 
 
 def preflight(job: GrpoJob, conflicts: Iterable[str]) -> None:

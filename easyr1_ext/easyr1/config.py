@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.hook import require
+from hyrea_plugins.utils.stop_tokens import read_stop_ids
 
 from ..algorithm import estimator_conflicts, group_filter_key
 from ..job import GrpoJob, attach_job
-from ..launch import absolute_sources, preflight, read_model_spec, read_stop_ids, shared_conflicts, template_conflicts
+from ..launch import absolute_sources, preflight, read_model_spec, shared_conflicts, template_conflicts
 from ..options import read_options
 from ..resume import claim_folder, keep_log
 

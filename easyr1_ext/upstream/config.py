@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from hyrea_plugins.utils.frameworks import check_version
+from hyrea_plugins.utils.stop_tokens import read_stop_ids
 
 from ..job import GrpoJob, attach_job
 from ..launch import (
@@ -15,7 +16,6 @@ from ..launch import (
     absolute_sources,
     preflight,
     read_model_spec,
-    read_stop_ids,
     shared_conflicts,
     template_conflicts,
 )

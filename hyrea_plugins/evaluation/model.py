@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer
 
 from ..errors import HyReaError
 from ..method.spec import find_spec
 from ..method.thinking import KNOWN_TAGS, check_user_tags, find_thinking, tag_texts, tags_left_open
 from ..utils.fingerprint import weights_fingerprint
+from ..utils.stop_tokens import read_stop_ids
 
 if TYPE_CHECKING:
     from transformers import PretrainedConfig, PreTrainedTokenizerBase
@@ -101,12 +102,7 @@ class EvaluatedModel:
     @cached_property
     def stop_ids(self) -> list[int]:
         """The tokens that end a response: those of the saved generation settings, and the tokenizer's."""
-        try:
-            saved_eos = GenerationConfig.from_pretrained(self.name).eos_token_id
-        except OSError:
-            saved_eos = self.config.eos_token_id
-        saved_ids = saved_eos if isinstance(saved_eos, list) else [saved_eos]
-        return sorted({*saved_ids, self.tokenizer.eos_token_id} - {None})
+        return sorted({*read_stop_ids(self.name), self.tokenizer.eos_token_id} - {None})
 
     @cached_property
     def identity(self) -> dict[str, Any]:
