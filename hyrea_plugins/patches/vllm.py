@@ -14,6 +14,8 @@ _SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
 _SCHEDULER_OUTPUT = "vllm.v1.core.sched.output:SchedulerOutput"
 _CACHE_MANAGER = "vllm.v1.core.kv_cache_manager:KVCacheManager"
 _REQUEST = "vllm.v1.request:Request"
+_GRAMMAR_MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
+_GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
 _RUNNER_V1 = f"{RUNNER_V1}:GPUModelRunner"
 _RUNNER_V2 = f"{RUNNER_V2}:GPUModelRunner"
 _MODEL_STATE = "vllm.v1.worker.gpu.model_states.default:DefaultModelState"
@@ -21,6 +23,7 @@ _MODEL_STATE = "vllm.v1.worker.gpu.model_states.default:DefaultModelState"
 _UNTIL_CHUNK_API = "vLLM has a public way to say where a request's chunks and prefix-cache hits may end."
 _UNTIL_FEEDBACK_API = "vLLM has a public way to feed a request's last hidden state back as its next input."
 _UNTIL_SAMPLER_API = "vLLM lets a logits processor act before raw log-probabilities are taken, and force a token."
+_UNTIL_GRAMMAR_API = "vLLM lets a plugin name tokens that grammars ignore, and ban tokens where a grammar applies."
 
 _TRACKS_REQUESTS = "Finished requests would keep their slots, and tagged ones would not be recorded."
 _KEEPS_HIDDEN_STATES = "No hidden state would be kept, so a <latent> would be fed zeros."
@@ -122,6 +125,22 @@ _SCHEDULER_ROWS: list[Row] = [
     ),
 ]
 
+_GRAMMAR_ROWS: list[Row] = [
+    Override(
+        f"{_GRAMMAR_MANAGER}.{_RELEASE.create_grammar_method}",
+        reason="Grammars would stay stock, and take markers for text.",
+        until=_UNTIL_GRAMMAR_API,
+    ),
+    Override(f"{_GRAMMAR}.fill_bitmask", reason="A span could open inside a string.", until=_UNTIL_GRAMMAR_API),
+    Override(f"{_GRAMMAR}.accept_tokens", reason="A forced marker could fail the request.", until=_UNTIL_GRAMMAR_API),
+    PrivateUse(
+        f"{_SCHEDULER}.structured_output_manager", reason="One of our overrides is set on it.", until=_UNTIL_GRAMMAR_API
+    ),
+    PrivateUse(
+        f"{_GRAMMAR_MANAGER}.tokenizer", reason="It names the token that ends a text.", until=_UNTIL_GRAMMAR_API
+    ),
+]
+
 _RUNNER_V1_ROWS: list[Row] = [
     Override(f"{_RUNNER_V1}._update_states", reason=_TRACKS_REQUESTS, until=_UNTIL_FEEDBACK_API),
     Override(f"{_RUNNER_V1}._preprocess", reason=_FEEDS_LATENTS, until=_UNTIL_FEEDBACK_API),
@@ -191,6 +210,6 @@ _RUNNER_V2_ROWS: list[Row] = [
     ),
 ]
 
-ENGINE_ROWS = _START_UP_ROWS + _SCHEDULER_ROWS
+ENGINE_ROWS = _START_UP_ROWS + _SCHEDULER_ROWS + _GRAMMAR_ROWS
 RUNNER_ROWS = {RUNNER_V1: _RUNNER_V1_ROWS, RUNNER_V2: _RUNNER_V2_ROWS}
 ROWS = ENGINE_ROWS + [row for runner in _RELEASE.runners for row in RUNNER_ROWS[runner]]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -99,7 +98,6 @@ def process_inputs(original: Callable[..., Any]) -> Callable[..., Any]:
             _check_request(request, spec)
         except HyReaError as error:
             raise compat.client_error_class()(str(error)) from None
-        _ban_spans_in_structured_output(request, spec)
         return result
 
     return checked
@@ -112,12 +110,3 @@ def _check_request(request: EngineCoreRequest, spec: Spec) -> None:
         raise HyReaError("A prompt cannot start with <latent>, whose input comes from the position before it.")
     if params.allowed_token_ids and not any(map(spec.is_sampled, params.allowed_token_ids)):
         raise HyReaError("allowed_token_ids leaves nothing to sample: <latent> and <end-latent> are only ever forced.")
-    if params.structured_outputs and prompt[-1] in (spec.start_id, spec.latent_id):
-        raise HyReaError("A prompt that ends inside a span cannot have structured output. Close the span.")
-
-
-def _ban_spans_in_structured_output(request: EngineCoreRequest, spec: Spec) -> None:
-    """No grammar allows for a span's tokens."""
-    params = request.sampling_params
-    if params.structured_outputs:
-        params.logit_bias = {**(params.logit_bias or {}), spec.start_id: -math.inf}

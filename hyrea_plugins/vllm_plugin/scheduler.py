@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .grammar import extend_grammars
 from .spec import engine_spec
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def scheduler_init(original: Callable[..., None]) -> Callable[..., None]:
         if spec is not None:
             _cut_chunks(scheduler, spec.latent_id)
             _shorten_cache_hits(scheduler.kv_cache_manager, spec.latent_id)
+            extend_grammars(scheduler.structured_output_manager, spec)
 
     return __init__
 

@@ -21,6 +21,7 @@ BASES = {
     "HyReaRunnerV2": [f"{RUNNER_V2}:GPUModelRunner"],
     "HyReaSampler": ["vllm.v1.sample.sampler:Sampler", "vllm.v1.worker.gpu.sample.sampler:Sampler"],
     "HyReaModelState": ["vllm.v1.worker.gpu.model_states.default:DefaultModelState"],
+    "HyReaGrammar": ["vllm.v1.structured_output.backend_types:StructuredOutputGrammar"],
     "HyReaRequest": ["vllm.v1.request:Request"],
 }
 

@@ -1,6 +1,7 @@
 """What one vLLM engine does with unusual requests, adapters and precisions. It runs on a GPU if there is one."""
 
 import copy
+import json
 import pickle
 
 import pytest
@@ -56,14 +57,38 @@ def test_banning_the_start_marker_gives_explicit_decoding(engine, option):
     assert explicit != cases.expected[2]
 
 
-def test_structured_output_has_no_spans(engine):
+def structured(max_tokens, logit_bias=None, **structure):
+    structure = vllm.sampling_params.StructuredOutputsParams(**structure)
+    return vllm.SamplingParams(
+        temperature=0, max_tokens=max_tokens, logit_bias=logit_bias, structured_outputs=structure
+    )
+
+
+def test_a_grammar_bans_spans_even_where_it_allows_any_text(engine):
     llm, cases = engine
-    structure = vllm.sampling_params.StructuredOutputsParams(regex=".{8,}")
-    params = vllm.SamplingParams(max_tokens=8, logit_bias={cases.spec.start_id: 100}, structured_outputs=structure)
-    (response,) = complete(llm, cases.prompts[1:2], params)
+    (response,) = complete(llm, cases.prompts[1:2], structured(8, {cases.spec.start_id: 100}, regex=".{99}"))
+    assert len(response) == 8
     assert not set(response) & set(cases.spec.marker_ids)
-    with pytest.raises(ValueError, match="ends inside a span"):
-        complete(llm, cases.prompts[7:8], params)
+
+
+def test_a_prompts_open_span_is_closed_before_the_grammar_applies(engine):
+    llm, cases = engine
+    (response,) = complete(llm, cases.prompts[7:8], structured(8, regex="42"))
+    assert cases.tokenizer.decode(response) == "<latent><latent><end-latent>42" + cases.tokenizer.eos_token
+
+
+def test_structural_tags_ban_spans_only_inside_them(engine):
+    llm, cases = engine
+    structure = {"begin": "\n", "schema": {"type": "string"}, "end": "!"}
+    tag = json.dumps({"type": "structural_tag", "structures": [structure], "triggers": ["\n"]})
+    (newline_id,) = cases.tokenizer.encode("\n")
+    outside = structured(cases.limits[1], structural_tag=tag)
+    inside = structured(6, {newline_id: 1000, cases.spec.start_id: 100}, structural_tag=tag)
+    free, tagged = complete(llm, [cases.prompts[1]] * 2, [outside, inside])
+    assert cases.spec.start_id in free
+    assert free == cases.expected[1]
+    assert cases.tokenizer.decode(tagged).startswith('\n"')
+    assert cases.spec.start_id not in tagged
 
 
 def test_a_request_that_cannot_be_decoded_is_refused(engine):

@@ -30,6 +30,7 @@ def streamed_text(chunks):
     return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
 
+@pytest.mark.slow
 def test_vllm_serve_under_concurrent_load(model, tmp_path):
     folder, plain, chats = model
     extra_body = {"return_token_ids": True, "skip_special_tokens": False}
