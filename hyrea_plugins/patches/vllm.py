@@ -1,7 +1,8 @@
 """What HyRea changes in vLLM, and relies on there. `vllm_plugin/compat.py` says what the installed version must have.
 
 An engine's front end checks `ENGINE_ROWS`, and each worker checks its model runner's part of `RUNNER_ROWS` before the
-model loads. `hyrea doctor` checks them all.
+model loads. `hyrea doctor` checks both. `SERVER_ROWS` are for the HTTP server, and are applied and checked only once a
+process has configured an engine with a HyRea checkpoint.
 """
 
 from ..vllm_plugin.compat import RUNNER_V1, RUNNER_V2, installed_release
@@ -24,6 +25,7 @@ _UNTIL_CHUNK_API = "vLLM has a public way to say where a request's chunks and pr
 _UNTIL_FEEDBACK_API = "vLLM has a public way to feed a request's last hidden state back as its next input."
 _UNTIL_SAMPLER_API = "vLLM lets a logits processor act before raw log-probabilities are taken, and force a token."
 _UNTIL_GRAMMAR_API = "vLLM lets a plugin name tokens that grammars ignore, and ban tokens where a grammar applies."
+_UNTIL_PARSERS_HIDE = "vLLM's parsers drop the special tokens that are not their own, unless the user asked for them."
 
 _TRACKS_REQUESTS = "Finished requests would keep their slots, and tagged ones would not be recorded."
 _KEEPS_HIDDEN_STATES = "No hidden state would be kept, so a <latent> would be fed zeros."
@@ -207,6 +209,26 @@ _RUNNER_V2_ROWS: list[Row] = [
         "vllm.v1.worker.gpu.sample.output:SamplerOutput.sampled_token_ids",
         reason="It tells the recorder which hidden states become latents.",
         until=_UNTIL_FEEDBACK_API,
+    ),
+]
+
+SERVER_ROWS: list[Row] = [
+    Patch(
+        _RELEASE.preprocess_chat,
+        wrapper=f"{_PLUGIN}.server:preprocess_chat",
+        reason="A parser turns skip_special_tokens off, and nothing later can tell that the user did not.",
+        until=_UNTIL_PARSERS_HIDE,
+    ),
+    Patch(
+        "vllm.v1.engine.detokenizer:IncrementalDetokenizer.from_new_request",
+        wrapper=f"{_PLUGIN}.server:new_detokenizer",
+        reason="The detokenizer of a request with a parser would stay stock.",
+        until=_UNTIL_PARSERS_HIDE,
+    ),
+    Override(
+        "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer.decode_next",
+        reason="With a parser, markers would reach the user's text.",
+        until=_UNTIL_PARSERS_HIDE,
     ),
 ]
 

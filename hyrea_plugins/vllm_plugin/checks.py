@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
+from .. import hook
 from ..errors import HyReaError
+from ..patches.vllm import SERVER_ROWS
 from ..transformers_plugin.guard import HookOnUnpickle, require_vllm_front_end
 from . import compat
 from .spec import engine_spec
@@ -29,6 +32,7 @@ def config_post_init(original: Callable[..., None]) -> Callable[..., None]:
             original(config)
             return
         require_vllm_front_end()
+        _patch_server()
         _refuse_inexact_features(config)
         _shard_adapters(config)
         # This entry also changes the compile cache's key, as it must: our graphs take embeddings, not token ids.
@@ -37,6 +41,12 @@ def config_post_init(original: Callable[..., None]) -> Callable[..., None]:
         _refuse_inexact_features(config)  # vLLM turns some on by itself
 
     return __post_init__
+
+
+def _patch_server() -> None:
+    """The server's modules are slow to import, so only those that this process has loaded are checked."""
+    hook.watch(SERVER_ROWS)
+    hook.require_rows("vllm", [row for row in SERVER_ROWS if row.module in sys.modules])
 
 
 def _refuse_inexact_features(config: VllmConfig) -> None:

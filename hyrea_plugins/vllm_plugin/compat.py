@@ -36,6 +36,7 @@ class Release(NamedTuple):
     runners: tuple[str, ...] = (RUNNER_V2,)
     worker_wrapper: str = "vllm.v1.worker.worker_base:WorkerWrapperBase"
     input_processor: str = "vllm.v1.engine.input_processor:InputProcessor"
+    preprocess_chat: str = "vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat"
     embed_method: str = "embed_input_ids"  # the model's method from token ids to embeddings
     create_grammar_method: str = "_create_grammar"  # of `StructuredOutputManager`
     gathers_unsharded_lora: bool = False  # a fault under tensor parallelism, which `checks.py` works around
@@ -51,6 +52,7 @@ _RELEASES = {
         runners=(RUNNER_V1,),
         worker_wrapper="vllm.worker.worker_base:WorkerWrapperBase",
         input_processor="vllm.v1.engine.processor:Processor",
+        preprocess_chat="vllm.entrypoints.openai.serving_engine:OpenAIServing._preprocess_chat",
         embed_method="get_input_embeddings",
         create_grammar_method="_async_create_grammar",
         empties_accelerator_cache=False,
@@ -58,6 +60,7 @@ _RELEASES = {
     ),
     "0.24.0": Release(
         runners=(RUNNER_V1, RUNNER_V2),
+        preprocess_chat="vllm.entrypoints.serve.render.serving:OpenAIServingRender.preprocess_chat",
         gathers_unsharded_lora=True,
         maps_slots_in_triton=True,
         runner_v2_assumes_cuda=True,

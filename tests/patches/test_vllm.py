@@ -11,7 +11,7 @@ import pytest
 from hyrea_plugins import hook, vllm_plugin
 from hyrea_plugins.errors import HyReaError
 from hyrea_plugins.patches.row import Override
-from hyrea_plugins.patches.vllm import ENGINE_ROWS, ROWS, RUNNER_ROWS
+from hyrea_plugins.patches.vllm import ENGINE_ROWS, ROWS, RUNNER_ROWS, SERVER_ROWS
 from hyrea_plugins.vllm_plugin.compat import RUNNER_V1, RUNNER_V2, installed_release
 from tests.support import engines
 
@@ -22,6 +22,7 @@ BASES = {
     "HyReaSampler": ["vllm.v1.sample.sampler:Sampler", "vllm.v1.worker.gpu.sample.sampler:Sampler"],
     "HyReaModelState": ["vllm.v1.worker.gpu.model_states.default:DefaultModelState"],
     "HyReaGrammar": ["vllm.v1.structured_output.backend_types:StructuredOutputGrammar"],
+    "HyReaDetokenizer": ["vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"],
     "HyReaRequest": ["vllm.v1.request:Request"],
 }
 
@@ -42,7 +43,7 @@ SourceFileLoader.get_code = get_code
 """
 
 
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.target)
+@pytest.mark.parametrize("row", [*ROWS, *SERVER_ROWS], ids=lambda row: row.target)
 def test_each_row_holds(row):
     hook.require_rows("vllm", [row])
 
@@ -61,7 +62,7 @@ def test_every_method_that_we_override_has_a_row():
     methods = our_subclasses()
     assert methods.keys() == BASES.keys()
     overridden = {f"{base}.{method}" for name, bases in BASES.items() for base in bases for method in methods[name]}
-    rows = [*ENGINE_ROWS, *RUNNER_ROWS[RUNNER_V1], *RUNNER_ROWS[RUNNER_V2]]
+    rows = [*ENGINE_ROWS, *SERVER_ROWS, *RUNNER_ROWS[RUNNER_V1], *RUNNER_ROWS[RUNNER_V2]]
     assert overridden <= {row.target for row in rows if isinstance(row, Override)}
 
 

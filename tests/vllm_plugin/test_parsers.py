@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 import pytest
 
-from hyrea_plugins.method.spec import Spec, find_spec
+from hyrea_plugins.method.spec import MARKERS, START, Spec, find_spec
 from tests.support import reference, templates, tiny
 from tests.support.cases import chat, text
 from tests.support.servers import serving, vllm_serve
 
 MAX_TOKENS = 20
 PARSERS = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
+
+TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object", "properties": {}}}}]
 
 
 class Example(NamedTuple):
@@ -28,6 +30,8 @@ class Example(NamedTuple):
 @pytest.fixture(scope="module")
 def example():
     model, tokenizer = templates.hyrea_model("qwen3-thinking", latents_per_span=2, banned_bias=3.0, ascii_only=True)
+    # Tools stay out of the prompt, so that the response is the same with them.
+    tokenizer.chat_template = "{%- set tools = none %}" + tokenizer.chat_template
     spec = find_spec(model.config)
     think_id, end_think_id = tokenizer.convert_tokens_to_ids(["<think>", "</think>"])
     model.lm_head.weight.data[[think_id, end_think_id, tokenizer.eos_token_id], tiny.BIAS] = -15.0
@@ -74,3 +78,48 @@ def test_structured_output_leaves_the_thinking_its_spans(client, example):
     assert len(response) == MAX_TOKENS
     assert response[:length] == example.thinking
     assert not set(response[length:]) & set(example.spec.marker_ids)
+
+
+def thinking_and_answer(reply, stream):
+    """The two texts of a chat reply. vLLM has renamed the first."""
+    parts = [chunk.choices[0].delta for chunk in reply] if stream else [reply.choices[0].message]
+    fields = [part.model_dump() for part in parts]
+    thinking = "".join(field.get("reasoning") or field.get("reasoning_content") or "" for field in fields)
+    answer = "".join(field["content"] or "" for field in fields)
+    return thinking, answer
+
+
+def without_markers(text):
+    for marker in MARKERS:
+        text = text.replace(marker, "")
+    return text
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("tools", [{}, {"tools": TOOLS}], ids=["reasoning", "tools"])
+def test_markers_are_hidden_unless_the_user_asks_for_them(client, example, tools, stream):
+    shown = thinking_and_answer(ask(client, example, stream=stream, skip_special_tokens=False, **tools), stream)
+    hidden = thinking_and_answer(ask(client, example, stream=stream, **tools), stream)
+    assert "".join(shown).count(START) == example.response.count(example.spec.start_id)
+    assert hidden == tuple(map(without_markers, shown))
+
+
+def test_the_responses_api_hides_markers(client, example):
+    reply = client.responses.create(model="tiny", input=example.question, temperature=0, max_output_tokens=MAX_TOKENS)
+    texts = [part.text for item in reply.output for part in item.content]
+    assert "".join(texts) == "".join(thinking_and_answer(ask(client, example), stream=False))
+
+
+def test_a_response_is_continued_from_its_token_ids(client, example):
+    """The recipe of docs/decoding.md, from inside a span and from after it."""
+
+    def continued(prompt, length):
+        options = {"temperature": 0, "max_tokens": MAX_TOKENS - length, "extra_body": {"return_token_ids": True}}
+        return client.completions.create(model="tiny", prompt=prompt, **options).choices[0].token_ids
+
+    for length in (example.response.index(example.spec.latent_id) + 1, len(example.thinking)):
+        reply = ask(client, example, max_tokens=length)
+        so_far = reply.prompt_token_ids + reply.choices[0].token_ids
+        assert continued(so_far, length) == example.response[length:]
+    words_only = [token for token in so_far if token not in example.spec.marker_ids]
+    assert continued(words_only, length) != example.response[length:]  # the control
