@@ -220,6 +220,12 @@ SERVER_ROWS: list[Row] = [
         until=_UNTIL_PARSERS_HIDE,
     ),
     Patch(
+        f"{_RELEASE.completion_server}.create_completion",
+        wrapper=f"{_PLUGIN}.server:create_completion",
+        reason="Beam search could return malformed spans, and a ban by bad_words could be ignored.",
+        until="Every supported vLLM takes bad_words on /v1/completions, and keeps each token with its own beam.",
+    ),
+    Patch(
         "vllm.v1.engine.detokenizer:IncrementalDetokenizer.from_new_request",
         wrapper=f"{_PLUGIN}.server:new_detokenizer",
         reason="The detokenizer of a request with a parser would stay stock.",

@@ -13,10 +13,12 @@ from ..errors import HyReaError
 from ..patches.vllm import SERVER_ROWS
 from ..transformers_plugin.guard import HookOnUnpickle, require_vllm_front_end
 from . import compat
+from .server import restore_bad_words
 from .spec import engine_spec
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
+    from vllm.sampling_params import SamplingParams
     from vllm.v1.engine import EngineCoreRequest
     from vllm.v1.engine.input_processor import InputProcessor
 
@@ -98,11 +100,14 @@ def process_inputs(original: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps the front end's `process_inputs`, where an error fails one request and not the whole engine."""
 
     @functools.wraps(original)
-    def checked(processor: InputProcessor, *args: Any, **kwargs: Any) -> Any:
-        result = original(processor, *args, **kwargs)
+    def checked(
+        processor: InputProcessor, request_id: str, prompt: object, params: SamplingParams, *args: Any, **kwargs: Any
+    ) -> Any:
         spec = engine_spec(processor.vllm_config)
         if spec is None:
-            return result
+            return original(processor, request_id, prompt, params, *args, **kwargs)
+        restore_bad_words(params)
+        result = original(processor, request_id, prompt, params, *args, **kwargs)
         request = compat.processed_request(result)
         try:
             _check_request(request, spec)

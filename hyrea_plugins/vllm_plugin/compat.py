@@ -37,6 +37,7 @@ class Release(NamedTuple):
     worker_wrapper: str = "vllm.v1.worker.worker_base:WorkerWrapperBase"
     input_processor: str = "vllm.v1.engine.input_processor:InputProcessor"
     preprocess_chat: str = "vllm.renderers.online_renderer:OnlineRenderer.preprocess_chat"
+    completion_server: str = "vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion"
     embed_method: str = "embed_input_ids"  # the model's method from token ids to embeddings
     create_grammar_method: str = "_create_grammar"  # of `StructuredOutputManager`
     gathers_unsharded_lora: bool = False  # a fault under tensor parallelism, which `checks.py` works around
@@ -53,6 +54,7 @@ _RELEASES = {
         worker_wrapper="vllm.worker.worker_base:WorkerWrapperBase",
         input_processor="vllm.v1.engine.processor:Processor",
         preprocess_chat="vllm.entrypoints.openai.serving_engine:OpenAIServing._preprocess_chat",
+        completion_server="vllm.entrypoints.openai.serving_completion:OpenAIServingCompletion",
         embed_method="get_input_embeddings",
         create_grammar_method="_async_create_grammar",
         empties_accelerator_cache=False,

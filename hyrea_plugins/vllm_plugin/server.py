@@ -11,16 +11,23 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from ..method.spec import MARKERS, find_spec
+from . import compat
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
     from transformers import PreTrainedTokenizerBase
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+    from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
     from vllm.renderers.online_renderer import OnlineRenderer
+    from vllm.sampling_params import SamplingParams
     from vllm.v1.engine import EngineCoreRequest
     from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
 _HIDE_MARKERS = "hyrea_hide_markers"
+_BAD_WORDS = "hyrea_bad_words"
+# The server's own loop can join a token to the wrong beam, and it shows markers whatever the request says.
+_NO_BEAM_SEARCH = "A HyRea checkpoint cannot be served with beam search. Turn use_beam_search off, and sample with n."
 
 Handler = Callable[..., Awaitable[object]]
 
@@ -37,6 +44,8 @@ def preprocess_chat(original: Handler) -> Handler:
     ) -> object:
         if find_spec(renderer.model_config.hf_config) is None:
             return await original(renderer, request, *args, **kwargs)
+        if getattr(request, "use_beam_search", False):
+            raise compat.client_error_class()(_NO_BEAM_SEARCH)
         skipped_before = _skips_special_tokens(renderer, request)
         result = await original(renderer, request, *args, **kwargs)
         if skipped_before and not _skips_special_tokens(renderer, request):
@@ -44,6 +53,37 @@ def preprocess_chat(original: Handler) -> Handler:
         return result
 
     return keeping_markers_hidden
+
+
+def create_completion(original: Handler) -> Handler:
+    """Wraps the handler of /v1/completions. Where that has no field for `bad_words`, it ignores them with no error."""
+
+    @functools.wraps(original)
+    async def checked(server: OpenAIServingCompletion, request: CompletionRequest, *args: Any, **kwargs: Any) -> object:
+        if find_spec(server.model_config.hf_config) is None:
+            return await original(server, request, *args, **kwargs)
+        if request.use_beam_search:
+            return server.create_error_response(_NO_BEAM_SEARCH)
+        ignored_fields = request.model_extra or {}
+        bad_words = ignored_fields.get("bad_words")
+        if bad_words:
+            if not _are_words(bad_words):
+                return server.create_error_response("bad_words must be a list of strings, none of them blank.")
+            _add_note(request, _BAD_WORDS, bad_words)
+        return await original(server, request, *args, **kwargs)
+
+    return checked
+
+
+def restore_bad_words(params: SamplingParams) -> None:
+    """Puts the words that `create_completion` has noted where vLLM looks for them."""
+    bad_words = (getattr(params, "extra_args", None) or {}).get(_BAD_WORDS)
+    if _are_words(bad_words):
+        params.bad_words = bad_words
+
+
+def _are_words(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) and word.strip() for word in value)
 
 
 def _skips_special_tokens(renderer: OnlineRenderer, request: BaseModel) -> bool:

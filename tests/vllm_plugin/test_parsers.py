@@ -7,7 +7,7 @@ import pytest
 from hyrea_plugins.method.spec import MARKERS, START, Spec, find_spec
 from tests.support import reference, templates, tiny
 from tests.support.cases import chat, text
-from tests.support.servers import serving, vllm_serve
+from tests.support.servers import openai, serving, vllm_serve
 
 MAX_TOKENS = 20
 PARSERS = ["--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
@@ -72,6 +72,12 @@ def ask(client, example, max_tokens=MAX_TOKENS, stream=False, **options):
     )
 
 
+def complete(client, prompt, max_tokens=MAX_TOKENS, **options):
+    extra_body = {"return_token_ids": True, **options}
+    settings = {"temperature": 0, "max_tokens": max_tokens, "extra_body": extra_body}
+    return client.completions.create(model="tiny", prompt=prompt, **settings).choices[0]
+
+
 def test_structured_output_leaves_the_thinking_its_spans(client, example):
     response = ask(client, example, structured_outputs={"regex": ".+"}).choices[0].token_ids
     length = len(example.thinking)
@@ -114,8 +120,7 @@ def test_a_response_is_continued_from_its_token_ids(client, example):
     """The recipe of docs/decoding.md, from inside a span and from after it."""
 
     def continued(prompt, length):
-        options = {"temperature": 0, "max_tokens": MAX_TOKENS - length, "extra_body": {"return_token_ids": True}}
-        return client.completions.create(model="tiny", prompt=prompt, **options).choices[0].token_ids
+        return complete(client, prompt, MAX_TOKENS - length).token_ids
 
     for length in (example.response.index(example.spec.latent_id) + 1, len(example.thinking)):
         reply = ask(client, example, max_tokens=length)
@@ -123,3 +128,18 @@ def test_a_response_is_continued_from_its_token_ids(client, example):
         assert continued(so_far, length) == example.response[length:]
     words_only = [token for token in so_far if token not in example.spec.marker_ids]
     assert continued(words_only, length) != example.response[length:]  # the control
+
+
+def test_bad_words_ban_spans_on_both_endpoints(client, example):
+    expected = reference.greedy(example.model, example.prompt, MAX_TOKENS, banned=[example.spec.start_id])
+    assert complete(client, example.prompt, bad_words=[START]).token_ids == expected
+    assert ask(client, example, bad_words=[START]).choices[0].token_ids == expected
+    with pytest.raises(openai.BadRequestError, match="bad_words"):
+        complete(client, example.prompt, bad_words=[7])
+
+
+def test_beam_search_is_refused_on_both_endpoints(client, example):
+    with pytest.raises(openai.BadRequestError, match="beam search"):
+        complete(client, example.prompt, use_beam_search=True, n=2)
+    with pytest.raises(openai.BadRequestError, match="beam search"):
+        ask(client, example, use_beam_search=True, n=2)

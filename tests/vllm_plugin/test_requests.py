@@ -91,6 +91,17 @@ def test_structural_tags_ban_spans_only_inside_them(engine):
     assert cases.spec.start_id not in tagged
 
 
+def test_offline_beam_search_scores_its_beams_as_the_plain_loop_does(engine):
+    llm, cases = engine
+    prompt = cases.prompts[7]
+    params = vllm.sampling_params.BeamSearchParams(beam_width=2, max_tokens=7)
+    (result,) = llm.beam_search([{"prompt_token_ids": prompt}], params)
+    assert len(result.sequences) == 2
+    for beam in result.sequences:
+        expected = reference.log_probs(cases.model, prompt, beam.tokens[len(prompt) :]).sum()
+        assert beam.cum_logprob == pytest.approx(expected.item(), abs=1e-3)
+
+
 def test_a_request_that_cannot_be_decoded_is_refused(engine):
     llm, cases = engine
     with pytest.raises(ValueError, match="cannot start with <latent>"):
