@@ -19,6 +19,7 @@ _GRAMMAR_MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
 _GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
 _RUNNER_V1 = f"{RUNNER_V1}:GPUModelRunner"
 _RUNNER_V2 = f"{RUNNER_V2}:GPUModelRunner"
+_PROMPT_SCORER = "vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker"
 _MODEL_STATE = "vllm.v1.worker.gpu.model_states.default:DefaultModelState"
 
 _UNTIL_CHUNK_API = "vLLM has a public way to say where a request's chunks and prefix-cache hits may end."
@@ -30,6 +31,7 @@ _UNTIL_PARSERS_HIDE = "vLLM's parsers drop the special tokens that are not their
 _TRACKS_REQUESTS = "Finished requests would keep their slots, and tagged ones would not be recorded."
 _KEEPS_HIDDEN_STATES = "No hidden state would be kept, so a <latent> would be fed zeros."
 _FEEDS_LATENTS = "The model would get token ids, and so <latent>'s static embedding."
+_SCORES_PROMPTS = "The log-probabilities of a prompt's tokens would ignore the decoding rule."
 _CAPTURES_EMBEDDINGS = "Compiled and captured graphs would take token ids, where real steps pass embeddings."
 
 
@@ -149,6 +151,7 @@ _RUNNER_V1_ROWS: list[Row] = [
     Override(f"{_RUNNER_V1}._bookkeeping_sync", reason=_KEEPS_HIDDEN_STATES, until=_UNTIL_FEEDBACK_API),
     Override(f"{_RUNNER_V1}._dummy_run", reason=_CAPTURES_EMBEDDINGS, until=_UNTIL_FEEDBACK_API),
     Override(f"{_RUNNER_V1}.enable_prompt_embeds", reason=_CAPTURES_EMBEDDINGS, until=_UNTIL_FEEDBACK_API),
+    Override(f"{_RUNNER_V1}._get_prompt_logprobs_dict", reason=_SCORES_PROMPTS, until=_UNTIL_SAMPLER_API),
     Override(f"{_RUNNER_V1}.sampler", reason="Its class is swapped, to force spans.", until=_UNTIL_SAMPLER_API),
     *_sampler_rows("vllm.v1.sample.sampler:Sampler"),
     *_private_uses(
@@ -191,6 +194,11 @@ _RUNNER_V2_ROWS: list[Row] = [
     Override(f"{_RUNNER_V2}.model_state", reason="Its class is swapped, to feed latents.", until=_UNTIL_FEEDBACK_API),
     Override(f"{_MODEL_STATE}.prepare_inputs", reason=_FEEDS_LATENTS, until=_UNTIL_FEEDBACK_API),
     Override(f"{_MODEL_STATE}.prepare_dummy_inputs", reason=_CAPTURES_EMBEDDINGS, until=_UNTIL_FEEDBACK_API),
+    PrivateUse(f"{_RUNNER_V2}.prompt_logprobs_worker", reason="Our overrides are set on it.", until=_UNTIL_SAMPLER_API),
+    *(
+        Override(f"{_PROMPT_SCORER}.{method}", reason=_SCORES_PROMPTS, until=_UNTIL_SAMPLER_API)
+        for method in _RELEASE.prompt_scoring_methods
+    ),
     Override(f"{_RUNNER_V2}.sampler", reason="Its class is swapped, to force spans.", until=_UNTIL_SAMPLER_API),
     *_sampler_rows("vllm.v1.worker.gpu.sample.sampler:Sampler"),
     *_private_uses(

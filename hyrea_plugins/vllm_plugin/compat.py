@@ -40,6 +40,8 @@ class Release(NamedTuple):
     completion_server: str = "vllm.entrypoints.openai.completion.serving:OpenAIServingCompletion"
     embed_method: str = "embed_input_ids"  # the model's method from token ids to embeddings
     create_grammar_method: str = "_create_grammar"  # of `StructuredOutputManager`
+    # The methods of runner V2's `PromptLogprobsWorker` that compute logits.
+    prompt_scoring_methods: tuple[str, ...] = ("compute_prompt_logprobs", "compute_prompt_token_id_logprobs")
     gathers_unsharded_lora: bool = False  # a fault under tensor parallelism, which `checks.py` works around
     # These matter only to the CPU mode.
     empties_accelerator_cache: bool = True
@@ -63,6 +65,7 @@ _RELEASES = {
     "0.24.0": Release(
         runners=(RUNNER_V1, RUNNER_V2),
         preprocess_chat="vllm.entrypoints.serve.render.serving:OpenAIServingRender.preprocess_chat",
+        prompt_scoring_methods=("compute_prompt_logprobs",),
         gathers_unsharded_lora=True,
         maps_slots_in_triton=True,
         runner_v2_assumes_cuda=True,

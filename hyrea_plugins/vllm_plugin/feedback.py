@@ -5,6 +5,7 @@ Nothing here waits for the device.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from ..method.spec import Spec
 
 SET_CONTROL = "hyrea_set_control"  # the name of the worker's method for `Feedback.set_control`
+
+LogitsFunction = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Feedback:
@@ -43,10 +46,15 @@ class Feedback:
         self._slot_by_request: dict[str, int] = {}
         self._free_slots = list(range(num_slots))
 
+        self._token_indices = torch.arange(vllm_config.scheduler_config.max_num_batched_tokens, device=device)
+
         # The current step. `feed` sets these, with one entry for each request in the batch.
         self._batch_ids: list[str] = []
         self._batch_slots: torch.Tensor
-        self._batch_depth: torch.Tensor
+        self._depth_before: torch.Tensor  # before the chunk
+        self._batch_depth: torch.Tensor  # after it
+        self._chunk_starts: torch.Tensor
+        self._input_ids: torch.Tensor  # [tokens]
         self._last_tokens: slice | torch.Tensor  # selects each chunk's last token from a [tokens] tensor
         self._last_call: Literal["feed", "constrain", "overrule", "keep"] | None = None
 
@@ -90,6 +98,8 @@ class Feedback:
             is_latent = input_ids[first_tokens] == self._latent_id
             out.copy_(embeddings)
             out[first_tokens] = torch.where(is_latent[:, None], latents, embeddings[first_tokens])
+        self._chunk_starts = chunk_starts
+        self._input_ids = input_ids
         self._advance_depth(input_ids[self._last_tokens])
         self._last_call = "feed"
 
@@ -118,6 +128,28 @@ class Feedback:
         if self.recorder.is_busy:
             self.recorder.add(self._batch_ids, last_hidden, positions[self._last_tokens], sampled[:, 0])
 
+    def prompt_scorer(
+        self, compute_logits: LogitsFunction, hidden_states: torch.Tensor
+    ) -> tuple[LogitsFunction, torch.Tensor]:
+        """Stand-ins for the two arguments, with which vLLM scores the step's prompt tokens under the decoding rule.
+
+        vLLM only slices the hidden states and passes them to the function. So it is given the tokens' indices instead,
+        which tell the function each row's depth too.
+        """
+
+        def constrained_logits(tokens: torch.Tensor) -> torch.Tensor:
+            logits = compute_logits(hidden_states[tokens])
+            return self._rule.constrain_(logits, self._token_depths()[tokens])
+
+        return constrained_logits, self._token_indices[: len(hidden_states)]
+
+    def _token_depths(self) -> torch.Tensor:
+        """The depth after each token, as [tokens]. Only a `<latent>`, and so a first token, needs the one before it."""
+        first_tokens = self._chunk_starts[: len(self._batch_ids)].long()
+        depth_before = torch.zeros_like(self._input_ids, dtype=torch.long)
+        depth_before[first_tokens] = self._depth_before
+        return self._rule.advance(depth_before, self._input_ids)
+
     def _batch_latents(self, chunk_starts: torch.Tensor, embeddings: torch.Tensor) -> torch.Tensor:
         """What each request is fed if its chunk starts with a `<latent>`, as [requests, hidden]."""
         if self._control == PLACEHOLDER:
@@ -126,8 +158,8 @@ class Feedback:
         return latents.zero_() if self._control == ZEROS else latents
 
     def _advance_depth(self, last_ids: torch.Tensor) -> None:
-        depth = self._depth.index_select(0, self._batch_slots)
-        self._batch_depth = self._rule.advance(depth, last_ids)
+        self._depth_before = self._depth.index_select(0, self._batch_slots)
+        self._batch_depth = self._rule.advance(self._depth_before, last_ids)
         self._depth.index_copy_(0, self._batch_slots, self._batch_depth)
 
     def _assign_slots(self, request_ids: list[str]) -> None:

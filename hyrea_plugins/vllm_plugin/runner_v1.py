@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from . import compat
@@ -35,6 +36,7 @@ def _runner_class(base: Any) -> type:
     class HyReaRunnerV1(base):
         hyrea_state: RunnerState
         enable_prompt_embeds: bool
+        model: torch.nn.Module | SimpleNamespace
 
         def _update_states(self, scheduler_output: SchedulerOutput) -> object:
             self.hyrea_state.feedback.track(scheduler_output)
@@ -75,5 +77,15 @@ def _runner_class(base: Any) -> type:
             state = self.hyrea_state
             state.feedback.keep(hidden_states, state.positions, sampler_output.sampled_token_ids)
             return super()._bookkeeping_sync(scheduler_output, sampler_output, logits, hidden_states, *args)
+
+        def _get_prompt_logprobs_dict(self, hidden_states: torch.Tensor, *args: Any) -> object:
+            """vLLM's method uses the model only for its logits."""
+            model = self.model
+            compute_logits, tokens = self.hyrea_state.feedback.prompt_scorer(model.compute_logits, hidden_states)
+            self.model = SimpleNamespace(compute_logits=compute_logits)
+            try:
+                return super()._get_prompt_logprobs_dict(tokens, *args)
+            finally:
+                self.model = model
 
     return HyReaRunnerV1

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +16,9 @@ if TYPE_CHECKING:
     from vllm.v1.core.sched.output import SchedulerOutput
     from vllm.v1.worker.gpu.input_batch import InputBatch
     from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+    from vllm.v1.worker.gpu.sample.prompt_logprob import PromptLogprobsWorker
 
-    from .feedback import Feedback
+    from .feedback import Feedback, LogitsFunction
 
 
 @dataclass
@@ -39,10 +42,11 @@ def _runner_class(base: Any) -> type:
         hyrea_state: RunnerState
 
         def load_model(self, *args: Any, **kwargs: Any) -> None:
-            """Also extends the model state and the sampler, which this runner creates along with the model."""
+            """Also extends the parts that this runner creates along with the model."""
             super().load_model(*args, **kwargs)
             self.model_state.__class__ = _model_state_class(type(self.model_state), self)
             extend_sampler(self.sampler, self.hyrea_state.feedback)
+            _extend_prompt_scoring(self.prompt_logprobs_worker, self.hyrea_state.feedback)
 
         def finish_requests(self, scheduler_output: SchedulerOutput) -> object:
             self.hyrea_state.feedback.track(scheduler_output)
@@ -60,6 +64,17 @@ def _runner_class(base: Any) -> type:
             return result
 
     return HyReaRunnerV2
+
+
+def _extend_prompt_scoring(worker: PromptLogprobsWorker, feedback: Feedback) -> None:
+    def under_the_rule(
+        original: Callable[..., object], compute_logits: LogitsFunction, hidden_states: torch.Tensor, *args: Any
+    ) -> object:
+        compute_logits, tokens = feedback.prompt_scorer(compute_logits, hidden_states)
+        return original(compute_logits, tokens, *args)
+
+    for name in compat.installed_release().prompt_scoring_methods:
+        setattr(worker, name, functools.partial(under_the_rule, getattr(worker, name)))
 
 
 def _model_state_class(base: Any, runner: GPUModelRunner) -> type:

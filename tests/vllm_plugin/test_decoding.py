@@ -86,6 +86,18 @@ def test_sampled_log_probs_equal_the_plain_loop(engine):
     assert largest_gap(feedback=False) > 1e-2
 
 
+def test_prompts_are_scored_by_the_decoding_rule(engine):
+    llm, cases, _ = engine
+    prompts = [cases.prompts[4], cases.prompts[5], cases.prompts[1] + cases.expected[1]]
+    requests = submit(llm, prompts, vllm.SamplingParams(max_tokens=1, prompt_logprobs=1))
+    for prompt, request in zip(prompts, requests, strict=True):
+        scored = [candidates[token] for token, candidates in zip(prompt[1:], request.prompt_logprobs[1:], strict=True)]
+        expected = reference.log_probs(cases.model, prompt[:1], prompt[1:])
+        torch.testing.assert_close(torch.tensor([token.logprob for token in scored]), expected, atol=1e-3, rtol=0)
+        forced = [score for token, score in zip(prompt[1:], scored, strict=True) if not cases.spec.is_sampled(token)]
+        assert {(score.logprob, score.rank) for score in forced} == {(0, 1)}
+
+
 def test_each_responses_latents_come_back(engine):
     llm, cases, _ = engine
     latent_id = cases.spec.latent_id

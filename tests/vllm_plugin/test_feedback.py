@@ -40,6 +40,7 @@ def run_step(feedback, num_tokens):
         feedback.constrain(logits)
         feedback.overrule(sampled[:, 0])
         feedback.keep(hidden_states, positions, sampled)
+        feedback.prompt_scorer(None, hidden_states)
     return operations.count
 
 
@@ -49,7 +50,8 @@ def test_a_decode_step_reads_nothing_back_and_adds_few_operations(is_recording, 
     model = SimpleNamespace(
         get_hidden_size=lambda: HIDDEN_SIZE, get_vocab_size=lambda: VOCAB_SIZE, dtype=torch.bfloat16
     )
-    config = SimpleNamespace(model_config=model, scheduler_config=SimpleNamespace(max_num_seqs=4))
+    scheduler = SimpleNamespace(max_num_seqs=4, max_num_batched_tokens=16)
+    config = SimpleNamespace(model_config=model, scheduler_config=scheduler)
     feedback = Feedback(Spec(1, 2, 3, 2), config, torch.device("meta"))
     if is_recording:
         feedback.recorder.start()

@@ -143,3 +143,10 @@ def test_beam_search_is_refused_on_both_endpoints(client, example):
         complete(client, example.prompt, use_beam_search=True, n=2)
     with pytest.raises(openai.BadRequestError, match="beam search"):
         ask(client, example, use_beam_search=True, n=2)
+
+
+def test_an_echoed_response_keeps_its_log_probs(client, example):
+    prompt = example.prompt + example.response
+    echoed = complete(client, prompt, max_tokens=1, echo=True, logprobs=1, return_token_ids=False).logprobs
+    expected = reference.log_probs(example.model, example.prompt, example.response)
+    assert echoed.token_logprobs[len(example.prompt) : -1] == pytest.approx(expected.tolist(), abs=1e-3)
