@@ -44,11 +44,9 @@ def prepare() -> None:
 
 def _choose_vllm_runner() -> None:
     """Prefers model runner V1, because on a CPU runner V2 runs only in Triton's slow interpreter."""
-    has_v1 = runner_v1_is_installed()
-    if has_v1:
+    if runner_v1_is_installed():
         os.environ.setdefault("VLLM_USE_V2_MODEL_RUNNER", "0")
-    if not has_v1 or os.environ["VLLM_USE_V2_MODEL_RUNNER"] == "1":
-        os.environ.setdefault("TRITON_INTERPRET", "1")
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # runner V1 needs it only to verify drafts
 
 
 def ranks() -> int:

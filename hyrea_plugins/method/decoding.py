@@ -69,6 +69,17 @@ class DecodingRule:
         forced_logits = self._forced_logits[logits.dtype].index_select(0, depth)
         return logits.index_copy_(1, self._forced_ids, forced_logits)
 
+    def forced_logits(self, logits: torch.Tensor) -> torch.Tensor:
+        """A copy of the two columns that `constrain_` has written, for `restore_`."""
+        return logits.index_select(1, self._forced_ids)
+
+    def restore_(self, logits: torch.Tensor, forced_logits: torch.Tensor) -> None:
+        """Undoes what sampling settings have done to the rule, for a sampler whose choices cannot be overruled."""
+        forced_logits = forced_logits.to(logits.dtype)
+        is_forced = forced_logits.amax(1, keepdim=True) > 0
+        logits.clamp_(max=torch.where(is_forced, 0.0, inf).to(logits.dtype))
+        logits.index_copy_(1, self._forced_ids, forced_logits)
+
     def overrule_(self, sampled: torch.Tensor, depth: torch.Tensor) -> None:
         """Writes the forced tokens into `sampled`, [rows], since some sampler settings act after `constrain_`."""
         lowest, highest = self._id_range[sampled.dtype].index_select(0, depth).unbind(1)

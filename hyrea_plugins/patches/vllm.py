@@ -20,6 +20,8 @@ _GRAMMAR = "vllm.v1.structured_output.backend_types:StructuredOutputGrammar"
 _RUNNER_V1 = f"{RUNNER_V1}:GPUModelRunner"
 _RUNNER_V2 = f"{RUNNER_V2}:GPUModelRunner"
 _PROMPT_SCORER = "vllm.v1.worker.gpu.sample.prompt_logprob:PromptLogprobsWorker"
+_SPECULATOR = "vllm.v1.worker.gpu.spec_decode.speculator:BaseSpeculator"
+_VERIFIER = "vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler"
 _MODEL_STATE = "vllm.v1.worker.gpu.model_states.default:DefaultModelState"
 
 _UNTIL_CHUNK_API = "vLLM has a public way to say where a request's chunks and prefix-cache hits may end."
@@ -27,11 +29,14 @@ _UNTIL_FEEDBACK_API = "vLLM has a public way to feed a request's last hidden sta
 _UNTIL_SAMPLER_API = "vLLM lets a logits processor act before raw log-probabilities are taken, and force a token."
 _UNTIL_GRAMMAR_API = "vLLM lets a plugin name tokens that grammars ignore, and ban tokens where a grammar applies."
 _UNTIL_PARSERS_HIDE = "vLLM's parsers drop the special tokens that are not their own, unless the user asked for them."
+_UNTIL_DRAFT_API = "vLLM lets a plugin edit drafts, and the logits that verify them."
 
 _TRACKS_REQUESTS = "Finished requests would keep their slots, and tagged ones would not be recorded."
 _KEEPS_HIDDEN_STATES = "No hidden state would be kept, so a <latent> would be fed zeros."
 _FEEDS_LATENTS = "The model would get token ids, and so <latent>'s static embedding."
 _SCORES_PROMPTS = "The log-probabilities of a prompt's tokens would ignore the decoding rule."
+_MENDS_DRAFTS = "A <latent> in a draft would be fed its static embedding."
+_VERIFIES_DRAFTS = "Drafts would be verified without the decoding rule."
 _CAPTURES_EMBEDDINGS = "Compiled and captured graphs would take token ids, where real steps pass embeddings."
 
 
@@ -136,7 +141,10 @@ _GRAMMAR_ROWS: list[Row] = [
         until=_UNTIL_GRAMMAR_API,
     ),
     Override(f"{_GRAMMAR}.fill_bitmask", reason="A span could open inside a string.", until=_UNTIL_GRAMMAR_API),
-    Override(f"{_GRAMMAR}.accept_tokens", reason="A forced marker could fail the request.", until=_UNTIL_GRAMMAR_API),
+    *(
+        Override(f"{_GRAMMAR}.{method}", reason="The grammar would count markers as text.", until=_UNTIL_GRAMMAR_API)
+        for method in ("accept_tokens", "rollback", "validate_tokens")
+    ),
     PrivateUse(
         f"{_SCHEDULER}.structured_output_manager", reason="One of our overrides is set on it.", until=_UNTIL_GRAMMAR_API
     ),
@@ -220,6 +228,48 @@ _RUNNER_V2_ROWS: list[Row] = [
     ),
 ]
 
+_DRAFT_ROWS: dict[str, list[Row]] = {
+    RUNNER_V1: [
+        Override(f"{_SCHEDULER}.update_draft_token_ids", reason=_MENDS_DRAFTS, until=_UNTIL_DRAFT_API),
+        Override(f"{_RUNNER_V1}._sample", reason=_VERIFIES_DRAFTS, until=_UNTIL_DRAFT_API),
+        PrivateUse(f"{_SCHEDULER}.requests", reason="It has the request of each draft.", until=_UNTIL_DRAFT_API),
+        *_private_uses(
+            _REQUEST,
+            ["num_tokens", "num_output_tokens"],
+            reason="These say whether a request is still reading its prompt.",
+            until=_UNTIL_DRAFT_API,
+        ),
+        *_private_uses(
+            "vllm.v1.spec_decode.metadata:SpecDecodeMetadata",
+            ["logits_indices", "cu_num_draft_tokens"],
+            reason="These say which of a step's tokens are drafts.",
+            until=_UNTIL_DRAFT_API,
+        ),
+    ],
+    RUNNER_V2: [
+        Override(f"{_SPECULATOR}.propose", reason=_MENDS_DRAFTS, until=_UNTIL_DRAFT_API),
+        Override(f"{_VERIFIER}.__call__", reason=_VERIFIES_DRAFTS, until=_UNTIL_DRAFT_API),
+        Override(
+            "vllm.v1.worker.gpu.sample.sampler:Sampler.apply_sampling_params",
+            reason="In a step with drafts, a request's penalties, bans or biases could displace a forced token.",
+            until=_UNTIL_DRAFT_API,
+        ),
+        PrivateUse(f"{_VERIFIER}.sampler", reason="One of our overrides is set on it.", until=_UNTIL_DRAFT_API),
+        *_private_uses(
+            _RUNNER_V2,
+            ["speculator", "rejection_sampler"],
+            reason="Our overrides are set on them.",
+            until=_UNTIL_DRAFT_API,
+        ),
+        *_private_uses(
+            "vllm.v1.worker.gpu.input_batch:InputBatch",
+            ["logits_indices", "num_draft_tokens"],
+            reason="These say which of a step's tokens are drafts.",
+            until=_UNTIL_DRAFT_API,
+        ),
+    ],
+}
+
 SERVER_ROWS: list[Row] = [
     Patch(
         _RELEASE.preprocess_chat,
@@ -247,5 +297,8 @@ SERVER_ROWS: list[Row] = [
 ]
 
 ENGINE_ROWS = _START_UP_ROWS + _SCHEDULER_ROWS + _GRAMMAR_ROWS
-RUNNER_ROWS = {RUNNER_V1: _RUNNER_V1_ROWS, RUNNER_V2: _RUNNER_V2_ROWS}
+RUNNER_ROWS = {
+    RUNNER_V1: _RUNNER_V1_ROWS + _DRAFT_ROWS[RUNNER_V1],
+    RUNNER_V2: _RUNNER_V2_ROWS + _DRAFT_ROWS[RUNNER_V2],
+}
 ROWS = ENGINE_ROWS + [row for runner in _RELEASE.runners for row in RUNNER_ROWS[runner]]

@@ -5,6 +5,6 @@ token of its chunk. The model runner then needs only one vector per request, the
 chunk, and the KV cache stays a function of token ids alone. That keeps chunked prefill, preemption, prefix caching and
 spans in prompts exact.
 
-Read `feedback.py` first, and then `scheduler.py`. `worker.py` connects the feedback to vLLM's model runners, and
-`compat.py` has all that depends on vLLM's version.
+Read `feedback.py` first, and then `scheduler.py`. `worker.py` connects the feedback to vLLM's model runners,
+`drafts.py` explains speculative decoding, and `compat.py` has all that depends on vLLM's version.
 """

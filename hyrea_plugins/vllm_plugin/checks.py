@@ -71,6 +71,11 @@ def _inexact_features(config: VllmConfig) -> list[str]:
     is_on["prefill context parallelism"] = prefill_ranks > 1
     is_on["pooling"] = config.model_config.runner_type != "generate"
     is_on["a custom scheduler"] = _is_custom_scheduler(config.scheduler_config.scheduler_cls)
+    if config.speculative_config is not None:
+        method = config.speculative_config.method
+        verification = compat.read_setting(config, "speculative_config.rejection_sample_method") or "standard"
+        is_on[f"speculative decoding by the method {method!r} (only 'ngram' is served)"] = method != "ngram"
+        is_on[f"{verification} rejection sampling"] = verification != "standard"
     return [feature for feature in is_on if is_on[feature]]
 
 

@@ -42,6 +42,8 @@ class Release(NamedTuple):
     create_grammar_method: str = "_create_grammar"  # of `StructuredOutputManager`
     # The methods of runner V2's `PromptLogprobsWorker` that compute logits.
     prompt_scoring_methods: tuple[str, ...] = ("compute_prompt_logprobs", "compute_prompt_token_id_logprobs")
+    draft_runner: str = RUNNER_V2  # the runner that has n-gram drafts
+    scores_drafts: bool = True  # whether accepted draft tokens get log-probabilities
     gathers_unsharded_lora: bool = False  # a fault under tensor parallelism, which `checks.py` works around
     # These matter only to the CPU mode.
     empties_accelerator_cache: bool = True
@@ -59,6 +61,8 @@ _RELEASES = {
         completion_server="vllm.entrypoints.openai.serving_completion:OpenAIServingCompletion",
         embed_method="get_input_embeddings",
         create_grammar_method="_async_create_grammar",
+        draft_runner=RUNNER_V1,
+        scores_drafts=False,
         empties_accelerator_cache=False,
         scopes_allocator_settings=False,
     ),
@@ -66,6 +70,7 @@ _RELEASES = {
         runners=(RUNNER_V1, RUNNER_V2),
         preprocess_chat="vllm.entrypoints.serve.render.serving:OpenAIServingRender.preprocess_chat",
         prompt_scoring_methods=("compute_prompt_logprobs",),
+        draft_runner=RUNNER_V1,
         gathers_unsharded_lora=True,
         maps_slots_in_triton=True,
         runner_v2_assumes_cuda=True,
@@ -76,7 +81,10 @@ SUPPORTED_VERSIONS = tuple(_RELEASES)
 
 # Features that cannot be exact, each with the settings of `VllmConfig` that turn it on in one version or another.
 INEXACT_FEATURE_SETTINGS = {
-    "speculative decoding": ["speculative_config"],
+    "adaptive verification of drafts": ["speculative_config.enable_adaptive_verification"],
+    "a draft length that depends on the batch": ["speculative_config.num_speculative_tokens_per_batch_size"],
+    "a custom method of drafting": ["speculative_config.custom_method"],
+    "skipped verification of drafts": ["speculative_config.prefill_skip_draft_verification"],
     "diffusion decoding": ["diffusion_config"],
     "dual-batch overlap": ["parallel_config.enable_dbo", "parallel_config.use_ubatching"],
     "batch-sharded sampling": ["parallel_config.enable_batch_sharded_sampling"],

@@ -29,15 +29,17 @@ class Feedback:
     """Carries each request's last hidden state, and its depth in a span, from one engine step to the next.
 
     Each step calls `track`, `feed`, `constrain`, `overrule` and `keep`, in that order. vLLM also makes dummy runs of
-    its sampler, with no `feed` before them, and those are left alone.
+    its sampler, with no `feed` before them, and those are left alone. A step with drafts calls `constrain_drafts`
+    before it verifies them, and `reject` after.
     """
 
     def __init__(self, spec: Spec, vllm_config: VllmConfig, device: torch.device) -> None:
         model = vllm_config.model_config
         self.recorder = Recorder(spec.latent_id)
         self._latent_id = spec.latent_id
+        self._end_id = spec.end_id
         self._control: str | None = None
-        self._rule = DecodingRule(spec, model.get_vocab_size(), device)
+        self.rule = DecodingRule(spec, model.get_vocab_size(), device)
 
         # Each unfinished request has a slot, which is its row in these two tensors.
         num_slots = vllm_config.scheduler_config.max_num_seqs
@@ -55,6 +57,7 @@ class Feedback:
         self._batch_depth: torch.Tensor  # after it
         self._chunk_starts: torch.Tensor
         self._input_ids: torch.Tensor  # [tokens]
+        self._last_sampled: torch.Tensor
         self._last_tokens: slice | torch.Tensor  # selects each chunk's last token from a [tokens] tensor
         self._last_call: Literal["feed", "constrain", "overrule", "keep"] | None = None
 
@@ -106,27 +109,51 @@ class Feedback:
     def constrain(self, logits: torch.Tensor) -> None:
         """Applies the decoding rule to the logits, [requests, vocabulary], in place."""
         if self._last_call == "feed":
-            self._rule.constrain_(logits, self._batch_depth)
+            self.rule.constrain_(logits, self._batch_depth)
             self._last_call = "constrain"
 
     def overrule(self, sampled: torch.Tensor) -> None:
         """Puts forced tokens into `sampled`, [requests], whatever the sampling settings did to the logits."""
         if self._last_call == "constrain":
-            self._rule.overrule_(sampled, self._batch_depth)
+            self.rule.overrule_(sampled, self._batch_depth)
             self._last_call = "overrule"
+
+    def constrain_drafts(self, logits: torch.Tensor, tokens: torch.Tensor) -> None:
+        """Applies the decoding rule in place to `logits`, whose rows are at these indices of the step's tokens."""
+        if self._last_call == "feed":
+            self.rule.constrain_(logits, self._token_depths()[tokens])
+
+    def reject(self, num_rejected: torch.Tensor) -> None:
+        """Takes this many draft tokens, [requests], off the end of each chunk."""
+        chunk_ends = self._chunk_starts[1 : len(self._batch_ids) + 1].long()
+        self._last_tokens = chunk_ends - 1 - num_rejected
+        self._batch_depth = self._token_depths()[self._last_tokens]
+        self._depth.index_copy_(0, self._batch_slots, self._batch_depth)
+        self._last_call = "overrule"
+
+    def mend_drafts(self, drafts: torch.Tensor) -> None:
+        """Applies the rules of `drafts.py` in place to the next step's drafts, [requests, draft length].
+
+        These cannot be cut short. So a `<latent>` becomes an `<end-latent>`, which is rejected unless it is right.
+        """
+        next_depth = self.rule.advance(self._batch_depth, self._last_sampled)
+        self.rule.overrule_(drafts[:, 0], next_depth)
+        drafts.masked_fill_(drafts == self._latent_id, self._end_id)
 
     def keep(self, hidden_states: torch.Tensor, positions: torch.Tensor, sampled: torch.Tensor) -> None:
         """Stores each chunk's last hidden state, for the request's next step and for the recorder.
 
-        `hidden_states` is [tokens, hidden], `positions` is [tokens] and `sampled` is [requests, 1].
+        `hidden_states` is [tokens, hidden], `positions` is [tokens] and `sampled` is each request's last token,
+        as [requests].
         """
         if self._last_call != "overrule":
             raise HyReaError("Something has replaced vLLM's sampler or its model runner, so spans would not be forced.")
         self._last_call = "keep"
+        self._last_sampled = sampled
         last_hidden = hidden_states[self._last_tokens]
         self._last_hidden.index_copy_(0, self._batch_slots, last_hidden)
         if self.recorder.is_busy:
-            self.recorder.add(self._batch_ids, last_hidden, positions[self._last_tokens], sampled[:, 0])
+            self.recorder.add(self._batch_ids, last_hidden, positions[self._last_tokens], sampled)
 
     def prompt_scorer(
         self, compute_logits: LogitsFunction, hidden_states: torch.Tensor
@@ -139,7 +166,7 @@ class Feedback:
 
         def constrained_logits(tokens: torch.Tensor) -> torch.Tensor:
             logits = compute_logits(hidden_states[tokens])
-            return self._rule.constrain_(logits, self._token_depths()[tokens])
+            return self.rule.constrain_(logits, self._token_depths()[tokens])
 
         return constrained_logits, self._token_indices[: len(hidden_states)]
 
@@ -148,7 +175,7 @@ class Feedback:
         first_tokens = self._chunk_starts[: len(self._batch_ids)].long()
         depth_before = torch.zeros_like(self._input_ids, dtype=torch.long)
         depth_before[first_tokens] = self._depth_before
-        return self._rule.advance(depth_before, self._input_ids)
+        return self.rule.advance(depth_before, self._input_ids)
 
     def _batch_latents(self, chunk_starts: torch.Tensor, embeddings: torch.Tensor) -> torch.Tensor:
         """What each request is fed if its chunk starts with a `<latent>`, as [requests, hidden]."""
@@ -159,7 +186,7 @@ class Feedback:
 
     def _advance_depth(self, last_ids: torch.Tensor) -> None:
         self._depth_before = self._depth.index_select(0, self._batch_slots)
-        self._batch_depth = self._rule.advance(self._depth_before, last_ids)
+        self._batch_depth = self.rule.advance(self._depth_before, last_ids)
         self._depth.index_copy_(0, self._batch_slots, self._batch_depth)
 
     def _assign_slots(self, request_ids: list[str]) -> None:

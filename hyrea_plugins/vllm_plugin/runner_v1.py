@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from . import compat
-from .sampler import extend_sampler
+from .sampler import extend_sampler, last_sampled
 
 if TYPE_CHECKING:
-    import torch
     from vllm.v1.core.sched.output import SchedulerOutput
     from vllm.v1.outputs import SamplerOutput
+    from vllm.v1.spec_decode.metadata import SpecDecodeMetadata
     from vllm.v1.worker.gpu_model_runner import GPUModelRunner
 
     from .feedback import Feedback
@@ -66,6 +68,19 @@ def _runner_class(base: Any) -> type:
             )
             return compat.with_inputs_embeds(result, inputs_embeds)
 
+        def _sample(self, logits: torch.Tensor, drafts: SpecDecodeMetadata | None) -> SamplerOutput:
+            """With drafts, a request's row of the result has those that were accepted, one more token, and then -1."""
+            if drafts is None:
+                return super()._sample(logits, drafts)
+            feedback = self.hyrea_state.feedback
+            feedback.constrain_drafts(logits, drafts.logits_indices)
+            output = super()._sample(logits, drafts)
+            draft_ends = drafts.cu_num_draft_tokens
+            num_drafted = torch.diff(draft_ends, prepend=draft_ends.new_zeros(1))
+            num_accepted = (output.sampled_token_ids >= 0).sum(1) - 1
+            feedback.reject(num_drafted - num_accepted)
+            return output
+
         def _bookkeeping_sync(
             self,
             scheduler_output: SchedulerOutput,
@@ -75,7 +90,7 @@ def _runner_class(base: Any) -> type:
             *args: Any,
         ) -> object:
             state = self.hyrea_state
-            state.feedback.keep(hidden_states, state.positions, sampler_output.sampled_token_ids)
+            state.feedback.keep(hidden_states, state.positions, last_sampled(sampler_output.sampled_token_ids))
             return super()._bookkeeping_sync(scheduler_output, sampler_output, logits, hidden_states, *args)
 
         def _get_prompt_logprobs_dict(self, hidden_states: torch.Tensor, *args: Any) -> object:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import compat
-from .sampler import extend_sampler
+from .sampler import extend_sampler, extend_verifier, last_sampled
 
 if TYPE_CHECKING:
     from vllm.v1.core.sched.output import SchedulerOutput
     from vllm.v1.worker.gpu.input_batch import InputBatch
     from vllm.v1.worker.gpu.model_runner import GPUModelRunner
     from vllm.v1.worker.gpu.sample.prompt_logprob import PromptLogprobsWorker
+    from vllm.v1.worker.gpu.spec_decode.speculator import BaseSpeculator
 
     from .feedback import Feedback, LogitsFunction
 
@@ -47,6 +48,9 @@ def _runner_class(base: Any) -> type:
             self.model_state.__class__ = _model_state_class(type(self.model_state), self)
             extend_sampler(self.sampler, self.hyrea_state.feedback)
             _extend_prompt_scoring(self.prompt_logprobs_worker, self.hyrea_state.feedback)
+            if self.speculator is not None:
+                extend_verifier(self.rejection_sampler, self.hyrea_state.feedback)
+                _extend_speculator(self.speculator, self.hyrea_state)
 
         def finish_requests(self, scheduler_output: SchedulerOutput) -> object:
             self.hyrea_state.feedback.track(scheduler_output)
@@ -59,8 +63,11 @@ def _runner_class(base: Any) -> type:
 
         def sample(self, hidden_states: torch.Tensor, batch: InputBatch, *args: Any, **kwargs: Any) -> object:
             result = super().sample(hidden_states, batch, *args, **kwargs)
-            sampler_output = result[0]
-            self.hyrea_state.feedback.keep(hidden_states, batch.positions, sampler_output.sampled_token_ids)
+            sampler_output, num_sampled, num_rejected = result
+            feedback = self.hyrea_state.feedback
+            if batch.num_draft_tokens:
+                feedback.reject(num_rejected)
+            feedback.keep(hidden_states, batch.positions, last_sampled(sampler_output.sampled_token_ids, num_sampled))
             return result
 
     return HyReaRunnerV2
@@ -75,6 +82,18 @@ def _extend_prompt_scoring(worker: PromptLogprobsWorker, feedback: Feedback) -> 
 
     for name in compat.installed_release().prompt_scoring_methods:
         setattr(worker, name, functools.partial(under_the_rule, getattr(worker, name)))
+
+
+def _extend_speculator(speculator: BaseSpeculator, state: RunnerState) -> None:
+    original = speculator.propose
+
+    def propose(input_batch: InputBatch, *args: Any, **kwargs: Any) -> torch.Tensor:
+        drafts = original(input_batch, *args, **kwargs)
+        if input_batch is state.real_batch:
+            state.feedback.mend_drafts(drafts)
+        return drafts
+
+    speculator.propose = propose
 
 
 def _model_state_class(base: Any, runner: GPUModelRunner) -> type:

@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from . import compat
+from .drafts import mend_drafts
 from .grammar import extend_grammars
 from .spec import engine_spec
 
@@ -31,6 +33,8 @@ def scheduler_init(original: Callable[..., None]) -> Callable[..., None]:
             _cut_chunks(scheduler, spec.latent_id)
             _shorten_cache_hits(scheduler.kv_cache_manager, spec.latent_id)
             extend_grammars(scheduler.structured_output_manager, spec)
+            if scheduler.vllm_config.speculative_config and compat.installed_release().draft_runner == compat.RUNNER_V1:
+                mend_drafts(scheduler, spec)
 
     return __init__
 

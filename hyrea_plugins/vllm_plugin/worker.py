@@ -38,6 +38,11 @@ def _add_feedback(worker: Worker, spec: Spec) -> None:
     runner = worker.model_runner
     runner_module = identify_runner(type(runner))
     require_vllm_runner(runner_module)
+    if worker.vllm_config.speculative_config and runner_module != compat.installed_release().draft_runner:
+        raise HyReaError(
+            "This vLLM serves a HyRea checkpoint with speculative decoding only on model runner V1. "
+            "Set VLLM_USE_V2_MODEL_RUNNER=0."
+        )
 
     # The model is not loaded yet, so our buffers are outside the memory pools that sleep mode empties.
     feedback = Feedback(spec, worker.vllm_config, runner.device)

@@ -23,6 +23,7 @@ BASES = {
     "HyReaModelState": ["vllm.v1.worker.gpu.model_states.default:DefaultModelState"],
     "HyReaGrammar": ["vllm.v1.structured_output.backend_types:StructuredOutputGrammar"],
     "HyReaDetokenizer": ["vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"],
+    "HyReaVerifier": ["vllm.v1.worker.gpu.spec_decode.rejection_sampler:RejectionSampler"],
     "HyReaRequest": ["vllm.v1.request:Request"],
 }
 

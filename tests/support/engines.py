@@ -1,7 +1,9 @@
 """Starts vLLM on a tiny model. It runs on a GPU if there is one."""
 
 import contextlib
+import copy
 import gc
+import os
 import sys
 
 import pytest
@@ -13,11 +15,17 @@ from tests.support.cases import Cases, make_model
 vllm = pytest.importorskip("vllm")
 IS_VLLM_0_11 = vllm.__version__.startswith("0.11.")
 ON_GPU = torch.cuda.is_available()
+# Drafts from any earlier use of the last token, so that a random model gets many, both right and wrong.
+NGRAM_DRAFTS = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+needs_ngram_drafts = pytest.mark.skipif(
+    vllm.__version__.startswith("0.24.") and os.environ.get("VLLM_USE_V2_MODEL_RUNNER") == "1",
+    reason="this vLLM's runner V2 has no n-gram drafts",
+)
 
 
 def start(folder, **options):
     options = {"dtype": "float32", "max_model_len": 96, "max_num_seqs": 16, "gpu_memory_utilization": 0.1, **options}
-    return vllm.LLM(str(folder), block_size=16, **options)
+    return vllm.LLM(str(folder), block_size=16, **copy.deepcopy(options))  # vLLM adds to the dicts that it is given
 
 
 @contextlib.contextmanager

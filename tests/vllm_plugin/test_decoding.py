@@ -1,7 +1,6 @@
 """The real engine against the plain loop, under each way of scheduling. It runs on a GPU if there is one."""
 
 import os
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +23,6 @@ class Finished(NamedTuple):
     step: int
 
 
-slow = partial(pytest.param, marks=pytest.mark.slow)
 SMALL_CACHE = {"num_gpu_blocks_override": 8, "disable_log_stats": False}
 # Stock vLLM 0.11 cannot preempt under async scheduling.
 ASYNC_CACHE = {} if IS_VLLM_0_11 else SMALL_CACHE
@@ -36,12 +34,21 @@ SET_UPS = {
     "async": SetUp({"model_type": "qwen3"}, {**ASYNC_CACHE, "async_scheduling": True}),
     "no chunks or cache": SetUp({}, {"enable_chunked_prefill": False, "enable_prefix_caching": False}),
     "tensor parallel": SetUp({"num_key_value_heads": 2, "latents_per_span": 3}, {"tensor_parallel_size": 2}),
+    "speculation": SetUp({}, {**SMALL_CACHE, "speculative_config": engines.NGRAM_DRAFTS}),
     "compiled": SetUp({}, {"compilation_config": COMPILE}),
 }
 QUICK = ("defaults", "chunked prefill", "preemption")
 
 
-@pytest.fixture(scope="module", params=[name if name in QUICK else slow(name) for name in SET_UPS])
+def marked(name):
+    marks = [] if name in QUICK else [pytest.mark.slow]
+    if name == "speculation":
+        marks.append(engines.needs_ngram_drafts)
+        marks.append(pytest.mark.skipif(IS_VLLM_0_11, reason="an engine in this process gets no drafts"))
+    return pytest.param(name, marks=marks)
+
+
+@pytest.fixture(scope="module", params=[marked(name) for name in SET_UPS])
 def engine(request, tmp_path_factory):
     if request.param == "tensor parallel" and torch.cuda.device_count() == 1:
         pytest.skip("needs two GPUs")

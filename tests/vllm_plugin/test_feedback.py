@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from hyrea_plugins.method.spec import Spec
 from hyrea_plugins.vllm_plugin import recorder
 from hyrea_plugins.vllm_plugin.feedback import Feedback
+from hyrea_plugins.vllm_plugin.sampler import last_sampled
 
 HIDDEN_SIZE = 8
 VOCAB_SIZE = 20
@@ -25,6 +26,15 @@ class OperationCounter(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
+def meta_feedback():
+    model = SimpleNamespace(
+        get_hidden_size=lambda: HIDDEN_SIZE, get_vocab_size=lambda: VOCAB_SIZE, dtype=torch.bfloat16
+    )
+    scheduler = SimpleNamespace(max_num_seqs=4, max_num_batched_tokens=16)
+    config = SimpleNamespace(model_config=model, scheduler_config=scheduler)
+    return Feedback(Spec(1, 2, 3, 2), config, torch.device("meta"))
+
+
 def run_step(feedback, num_tokens):
     """Runs one step of two requests, and returns how many operations it took."""
     input_ids = torch.empty(num_tokens, dtype=torch.int32, device="meta")
@@ -39,7 +49,7 @@ def run_step(feedback, num_tokens):
         feedback.feed(["a", "b"], chunk_starts, input_ids, embeddings, inputs_embeds)
         feedback.constrain(logits)
         feedback.overrule(sampled[:, 0])
-        feedback.keep(hidden_states, positions, sampled)
+        feedback.keep(hidden_states, positions, last_sampled(sampled))
         feedback.prompt_scorer(None, hidden_states)
     return operations.count
 
@@ -47,12 +57,7 @@ def run_step(feedback, num_tokens):
 @pytest.mark.parametrize(("is_recording", "limit"), [(False, 12), (True, 20)])
 def test_a_decode_step_reads_nothing_back_and_adds_few_operations(is_recording, limit):
     """Tensors on the meta device have no values, so any step that needed one on the host would fail."""
-    model = SimpleNamespace(
-        get_hidden_size=lambda: HIDDEN_SIZE, get_vocab_size=lambda: VOCAB_SIZE, dtype=torch.bfloat16
-    )
-    scheduler = SimpleNamespace(max_num_seqs=4, max_num_batched_tokens=16)
-    config = SimpleNamespace(model_config=model, scheduler_config=scheduler)
-    feedback = Feedback(Spec(1, 2, 3, 2), config, torch.device("meta"))
+    feedback = meta_feedback()
     if is_recording:
         feedback.recorder.start()
     request = SimpleNamespace(req_id="a", sampling_params=SimpleNamespace(extra_args=recorder.request_tag("a")))
@@ -60,6 +65,22 @@ def test_a_decode_step_reads_nothing_back_and_adds_few_operations(is_recording, 
 
     run_step(feedback, num_tokens=5)  # the prefill
     assert limit - 8 < run_step(feedback, num_tokens=2) <= limit
+
+
+def test_a_step_with_drafts_reads_nothing_back():
+    feedback = meta_feedback()
+    tokens, chunk_starts, counts = (torch.empty(size, dtype=torch.int32, device="meta") for size in (6, 3, 2))
+    drafts = torch.empty(2, 3, dtype=torch.long, device="meta")
+    logits = torch.empty(6, VOCAB_SIZE, device="meta")
+    vectors = torch.empty(6, HIDDEN_SIZE, dtype=torch.bfloat16, device="meta")
+    with OperationCounter() as operations:
+        feedback.feed(["a", "b"], chunk_starts, tokens, vectors, torch.empty_like(vectors))
+        feedback.constrain_drafts(logits, tokens)
+        feedback.rule.restore_(logits, feedback.rule.forced_logits(logits))
+        feedback.reject(counts)
+        feedback.keep(vectors, tokens, last_sampled(drafts))
+        feedback.mend_drafts(drafts)
+    assert 0 < operations.count <= 70
 
 
 def test_a_missing_vector_is_an_error():

@@ -17,7 +17,6 @@ from tests.support import engines
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}}, "speculative decoding"),
         ({"pipeline_parallel_size": 2}, "pipeline parallelism"),
         ({"kv_transfer_config": {"kv_connector": "NixlConnector", "kv_role": "kv_both"}}, "KV connector"),
         ({"enable_prompt_embeds": True}, "prompt embeddings"),
@@ -30,6 +29,24 @@ def test_inexact_features_are_refused(checkpoint, options, cause):
         pytest.skip("needs two GPUs")
     with pytest.raises(ValueError, match=cause):
         engines.start(checkpoint, **options)
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "cause"),
+    [
+        ("method", "eagle", "speculative decoding by the method 'eagle'"),
+        ("method", "draft_model", "speculative decoding by the method 'draft_model'"),
+        ("rejection_sample_method", "synthetic", "synthetic rejection sampling"),
+    ],
+)
+@engines.needs_ngram_drafts
+def test_other_kinds_of_speculation_are_refused(checkpoint, setting, value, cause):
+    """The setting is changed afterwards, since vLLM would first look for a draft model."""
+    arguments = engines.vllm.EngineArgs(checkpoint, dtype="float32", speculative_config=dict(engines.NGRAM_DRAFTS))
+    config = arguments.create_engine_config()
+    setattr(config.speculative_config, setting, value)
+    with pytest.raises(ValueError, match=cause):
+        config.__post_init__()
 
 
 def test_an_unknown_runner_is_refused():
