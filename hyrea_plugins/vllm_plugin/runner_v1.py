@@ -38,7 +38,7 @@ def _runner_class(base: Any) -> type:
     class HyReaRunnerV1(base):
         hyrea_state: RunnerState
         enable_prompt_embeds: bool
-        model: torch.nn.Module | SimpleNamespace
+        model: Any  # vLLM's model, or for a moment a stand-in that has only `compute_logits`
 
         def _update_states(self, scheduler_output: SchedulerOutput) -> object:
             self.hyrea_state.feedback.track(scheduler_output)
