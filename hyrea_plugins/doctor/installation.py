@@ -14,6 +14,7 @@ from .. import hook
 from ..errors import HyReaError
 from ..patches import rows_of
 from ..patches.row import Override, Patch, PrivateUse
+from ..patches.vllm import SERVER_ROWS
 from ..reward.grader import GRADER_SECONDS
 from ..reward.pool import GraderProcess
 from ..utils.frameworks import SUPPORTED, check_version, installed_trainer
@@ -78,8 +79,10 @@ def _check_framework(framework: str) -> str:
 
 def _check_patch_table(framework: str) -> str:
     """Checks the framework's rows of the patch table, and counts them by kind."""
-    hook.require(framework)
     rows = rows_of(framework)
+    if framework == "vllm":
+        rows += SERVER_ROWS  # an engine leaves these to the HTTP server
+    hook.require_rows(framework, rows)
     counts = {word: sum(isinstance(row, row_type) for row in rows) for row_type, word in _ROW_WORDS.items()}
     by_kind = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
     return f"all {len(rows)} symbols in place: {by_kind}"

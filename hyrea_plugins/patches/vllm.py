@@ -1,8 +1,8 @@
 """What HyRea changes in vLLM, and relies on there. `vllm_plugin/compat.py` says what the installed version must have.
 
 An engine's front end checks `ENGINE_ROWS`, and each worker checks its model runner's part of `RUNNER_ROWS` before the
-model loads. `hyrea doctor` checks both. `SERVER_ROWS` are for the HTTP server, and are applied and checked only once a
-process has configured an engine with a HyRea checkpoint.
+model loads. `SERVER_ROWS` are for the HTTP server, and are applied and checked only once a process has configured an
+engine with a HyRea checkpoint. `hyrea doctor` checks them all.
 """
 
 from ..vllm_plugin.compat import RUNNER_V1, RUNNER_V2, installed_release
