@@ -73,11 +73,13 @@ def test_bans_hold_and_do_not_displace_forced_tokens(engine):
     variants = [
         {"bad_words": ["<start-latent>"]},
         {"bad_words": ["<latent>", "<end-latent>"]},
-        {"allowed_token_ids": [spec.start_id]},
         {"repetition_penalty": 1e6},
     ]
     params = [vllm.SamplingParams(temperature=0, max_tokens=12, **variant) for variant in variants]
-    no_spans, no_effect, only_spans, penalised = complete(llm, [prompt] * len(params), params)
+    no_spans, no_effect, penalised = complete(llm, [prompt] * len(params), params)
+    # Alone, since runner V1 copies one request's allowed_token_ids to another when it reorders its batch.
+    only_start = vllm.SamplingParams(temperature=0, max_tokens=12, allowed_token_ids=[spec.start_id])
+    (only_spans,) = complete(llm, [prompt], only_start)
     assert no_spans == reference.greedy(cases.model, prompt, 12, banned=[spec.start_id])
     assert no_effect == cases.expected[5][:12]
     assert only_spans == spec.span * 3
