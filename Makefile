@@ -9,7 +9,7 @@ V2 := VLLM_USE_V2_MODEL_RUNNER=1
 DECODING_TESTS := $(addprefix tests/,test_hook.py patches method latent_forward transformers_plugin vllm_plugin \
   evaluation/test_eval.py evaluation/test_soft_thinking.py doctor)
 TRAINING_TESTS := $(addprefix tests/llamafactory_ext/test_,training.py ranks.py resume.py lora.py stacks.py) \
-  $(addprefix tests/easyr1_ext/test_,grpo.py refusals.py job.py stock_jobs.py)
+  tests/easyr1_ext
 
 .PHONY: demo test test-easyr1 test-latest test-all lint lock
 

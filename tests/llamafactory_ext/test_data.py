@@ -91,6 +91,13 @@ def test_the_shipped_datasets_load_in_their_published_layouts(settings, tmp_path
     published = {
         "numina_math_cot": {"source": "", "problem": "Why?", "solution": "One. \\boxed{3}", "messages": []},
         "metamathqa": {"type": "", "query": "Why?", "original_question": "", "response": "One.\nThe answer is: 3"},
+        "openr1_math": {
+            "problem": "Why?",
+            "messages": [
+                {"content": "Why?", "role": "user"},
+                {"content": "<think>\nOne.\n</think>\n\n\\boxed{3}", "role": "assistant"},
+            ],
+        },
         "gsm8k": {"question": "Why?", "answer": "One.\n#### 3"},
         "math": {"problem": "Why?", "level": "Level 1", "type": "Algebra", "solution": "One. $\\boxed{3}$"},
     }
@@ -102,7 +109,7 @@ def test_the_shipped_datasets_load_in_their_published_layouts(settings, tmp_path
         info[name]["hf_hub_url"] = str(tmp_path / name)
     (tmp_path / "dataset_info.json").write_text(json.dumps(info))
     rows = read(settings, dataset=",".join(info))
-    assert [(r"\boxed{3}" in whole, step.strip()) for whole, step in rows] == [(True, "One.")] * 4
+    assert [(r"\boxed{3}" in whole, step.strip()) for whole, step in rows] == [(True, "One.")] * 5
 
 
 @pytest.mark.parametrize("as_module", [False, True])
